@@ -1,0 +1,124 @@
+// Package cublas binds cuBLAS's batched matrix product. The library is optional, and is loaded at run time.
+//
+// Everything but [Load] must be called inside [cudriver.Context.Do].
+package cublas
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/berth/berth/internal/cudriver"
+	"github.com/berth/berth/internal/dynlib"
+	"github.com/berth/berth/internal/toolkit"
+)
+
+// Setting is the environment variable that names the library's file or folder.
+const Setting = "BERTH_CUBLAS"
+
+type api struct {
+	cublasCreate, cublasDestroy, cublasSetStream, cublasSetWorkspace dynlib.Func
+	cublasSetMathMode, cublasGemmStridedBatchedEx                    dynlib.Func
+}
+
+// Library is a loaded cuBLAS.
+type Library struct {
+	Path string
+	api
+}
+
+// Load finds a cuBLAS that a driver of the given version (13000 for 13.0) can run.
+func Load(driverVersion int) (*Library, error) {
+	component := toolkit.Component{Name: "cublas", Setting: Setting, Wheel: "cublas", Companion: "libcublasLt.so.%d"}
+	library, err := component.Open(driverVersion)
+	if err != nil {
+		return nil, err
+	}
+	bind := library.Bind
+	l := &Library{Path: library.Path(), api: api{
+		cublasCreate:               bind("cublasCreate_v2"),
+		cublasDestroy:              bind("cublasDestroy_v2"),
+		cublasSetStream:            bind("cublasSetStream_v2"),
+		cublasSetWorkspace:         bind("cublasSetWorkspace_v2"),
+		cublasSetMathMode:          bind("cublasSetMathMode"),
+		cublasGemmStridedBatchedEx: bind("cublasGemmStridedBatchedEx"),
+	}}
+	if err := library.Err(); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// WorkspaceBytes returns the workspace that each handle needs on an architecture (90 for sm_90).
+func WorkspaceBytes(architecture int) int64 {
+	if architecture >= 90 {
+		return 32 << 20
+	}
+	return 4 << 20
+}
+
+// Handle queues products on one stream. It is not safe for concurrent use.
+type Handle struct {
+	library *Library
+	handle  uintptr
+	scalars *[2]float32 // alpha and beta, on the heap where cuBLAS can read them
+}
+
+// Partial sums of a float16 product stay in float32.
+const mathFullPrecisionReduction = 16
+
+// NewHandle binds a handle to a stream and to a workspace that the caller owns. With a workspace of its own, cuBLAS
+// does not allocate inside a captured graph.
+func (l *Library) NewHandle(stream cudriver.Stream, workspace cudriver.DevicePtr, bytes int64) (*Handle, error) {
+	h := &Handle{library: l, scalars: new([2]float32)}
+	if err := check(l.cublasCreate, l.cublasCreate.Call(uintptr(unsafe.Pointer(&h.handle)))); err != nil {
+		return nil, err
+	}
+	// Setting the stream resets the workspace, so it goes first.
+	if err := errors.Join(
+		check(l.cublasSetStream, l.cublasSetStream.Call(h.handle, stream.Handle())),
+		check(l.cublasSetWorkspace, l.cublasSetWorkspace.Call(h.handle, uintptr(workspace), uintptr(bytes))),
+		check(l.cublasSetMathMode, l.cublasSetMathMode.Call(h.handle, mathFullPrecisionReduction)),
+	); err != nil {
+		return nil, errors.Join(err, h.Destroy())
+	}
+	return h, nil
+}
+
+// Destroy releases the handle. It does nothing to a nil or destroyed one.
+func (h *Handle) Destroy() error {
+	if h == nil || h.handle == 0 {
+		return nil
+	}
+	status := h.library.cublasDestroy.Call(h.handle)
+	h.handle = 0
+	return check(h.library.cublasDestroy, status)
+}
+
+// Status is a cublasStatus_t other than success. It does not show whether the device is lost: the next wait does.
+type Status int32
+
+var statusNames = map[Status]string{
+	1:  "CUBLAS_STATUS_NOT_INITIALIZED",
+	3:  "CUBLAS_STATUS_ALLOC_FAILED",
+	7:  "CUBLAS_STATUS_INVALID_VALUE",
+	8:  "CUBLAS_STATUS_ARCH_MISMATCH",
+	11: "CUBLAS_STATUS_MAPPING_ERROR",
+	13: "CUBLAS_STATUS_EXECUTION_FAILED",
+	14: "CUBLAS_STATUS_INTERNAL_ERROR",
+	15: "CUBLAS_STATUS_NOT_SUPPORTED",
+}
+
+func (s Status) Error() string {
+	if name, known := statusNames[s]; known {
+		return name
+	}
+	return fmt.Sprintf("cuBLAS error %d", int32(s))
+}
+
+func check(function dynlib.Func, status int32) error {
+	if status == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", function.Name, Status(status))
+}
