@@ -1,0 +1,116 @@
+package costmodel
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/berth/berth/ir"
+)
+
+// Device describes how fast one processor works.
+type Device struct {
+	Name    string `json:"name"`                   // "cpu", "gpu0", "gpu1"
+	Kind    string `json:"kind"`                   // the provider that runs it: "cpu", "cuda"
+	Model   string `json:"model,omitempty"`        // the hardware's own name
+	Index   int    `json:"index,omitempty"`        // which of its kind it is
+	Threads int    `json:"threads,omitempty"`      // on a CPU, how many the rates are for
+	Memory  int64  `json:"memory_bytes,omitempty"` // zero means no limit
+
+	Source     Source     `json:"source"`
+	Confidence Confidence `json:"confidence"`
+
+	// Region is paid for each run of consecutive nodes on the device.
+	Region Cost `json:"region,omitzero"`
+	// AllocationRate is the bytes per second at which memory is reserved, and PrepareRate the bytes
+	// per second at which weights are packed. Zero means free.
+	AllocationRate float64 `json:"allocation_bytes_per_second,omitempty"`
+	PrepareRate    float64 `json:"prepare_bytes_per_second,omitempty"`
+	// Kernels has the rates of each family of kernels, as its provider names them. A family such as
+	// "matmul.float16" that is not listed falls back to "matmul", and then to "default".
+	Kernels map[string]Rates `json:"kernels"`
+}
+
+// DefaultFamily is the entry of [Device.Kernels] that every device has.
+const DefaultFamily = "default"
+
+// Rates is the roofline of a family of kernels.
+type Rates struct {
+	Compile        int64   `json:"compile_ns,omitempty"`  // once per node
+	Overhead       int64   `json:"overhead_ns,omitempty"` // per run, however small the node
+	FMAPerSecond   float64 `json:"fma_per_second"`
+	BytesPerSecond float64 `json:"bytes_per_second"`
+}
+
+// A division takes about as long as this many multiply-adds, on both CPUs and GPUs.
+const fmasPerDiv = 4
+
+// Source says where the figures behind an estimate come from.
+type Source string
+
+// The sources of figures.
+const (
+	Prior      Source = "prior"      // data sheets and rules of thumb
+	Calibrated Source = "calibrated" // measured on such hardware
+)
+
+// Confidence says how far an estimate can be trusted.
+type Confidence string
+
+// The levels of confidence.
+const (
+	Low    Confidence = "low"
+	Medium Confidence = "medium"
+	High   Confidence = "high"
+)
+
+// Estimate is the predicted cost of one node on one device, copies left out.
+type Estimate struct {
+	Cost       Cost
+	Workspace  int64 // bytes needed while the node runs, beyond its inputs and outputs
+	Source     Source
+	Confidence Confidence
+}
+
+// Rates returns the rates of a family of kernels.
+func (d *Device) Rates(family string) Rates {
+	for {
+		if rates, ok := d.Kernels[family]; ok {
+			return rates
+		}
+		dot := strings.LastIndexByte(family, '.')
+		if dot < 0 {
+			return d.Kernels[DefaultFamily]
+		}
+		family = family[:dot]
+	}
+}
+
+// Estimate prices work done by a kernel of the given family, which first packs preparedBytes of weights.
+// A run takes the family's overhead plus the longer of its arithmetic and its memory traffic.
+func (d *Device) Estimate(family string, work ir.Work, preparedBytes int64) (Estimate, error) {
+	rates := d.Rates(family)
+	operations := float64(work.Total(ir.FMA)) + fmasPerDiv*float64(work.Total(ir.Div))
+	bytes := float64(work.BytesRead) + float64(work.BytesWritten)
+	execution := float64(rates.Overhead) + max(nanoseconds(operations, rates.FMAPerSecond), nanoseconds(bytes, rates.BytesPerSecond))
+	compile := float64(rates.Compile) + nanoseconds(float64(preparedBytes), d.PrepareRate)
+	allocation := nanoseconds(float64(work.BytesWritten), d.AllocationRate)
+	if max(execution, compile, allocation) >= math.MaxInt64 {
+		return Estimate{}, fmt.Errorf("time on %s: %w", d.Name, ErrOverflow)
+	}
+	return Estimate{
+		Cost: Cost{
+			Once:   Components{Compile: int64(compile), Allocation: int64(allocation)},
+			PerRun: Components{Execution: int64(execution)},
+		},
+		Source:     d.Source,
+		Confidence: d.Confidence,
+	}, nil
+}
+
+func nanoseconds(amount, perSecond float64) float64 {
+	if perSecond == 0 {
+		return 0
+	}
+	return math.Ceil(amount / perSecond * 1e9)
+}

@@ -1,0 +1,106 @@
+package exec
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/ir"
+)
+
+// ErrDeviceLost is wrapped by an error after which a device cannot be used again in this process.
+var ErrDeviceLost = errors.New("device lost")
+
+// Provider runs nodes on one kind of device. Layouts, packing and the choice of kernels are its own affair.
+// Only Detect and Open touch hardware, so a plan can be made for a machine that is elsewhere.
+// Its methods may be called concurrently.
+type Provider interface {
+	// Kind is the [costmodel.Device] kind that the provider runs.
+	Kind() string
+	// Detect describes the usable devices, or says why there are none.
+	Detect() ([]Detected, error)
+	// Check returns nil if the provider can run n, or else the reason in a few words, such as
+	// "no kernel for float64 Conv". It is called for every node at every new shape, so it is quick.
+	Check(n *ir.Node) error
+	// Estimate prices an annotated node. For one that fails Check, it prices the kernel that is missing.
+	Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate, error)
+	// Footprint returns all the bytes that running p would allocate on d: weights, arena and library
+	// workspace, but not p.Resident.
+	Footprint(p *Program, d *costmodel.Device) (int64, error)
+	// Open starts using d for one executable. It allocates no more than d.Memory there.
+	Open(d *costmodel.Device) (Session, error)
+}
+
+// Detected is a device of this machine, with the best figures known for its model. Its Name is left to the caller.
+type Detected struct {
+	Device costmodel.Device
+	// Upload and Download are its links from and to the host. They have no From and To yet.
+	Upload, Download costmodel.Link
+}
+
+// Session is one executable's use of one device. Calls on it, and on what it returns, never overlap.
+//
+// An executable compiles a program for each input shape that it meets and keeps a few of them. They
+// share the session's arena, and its prepared weights, which are filed by [ir.Key] and freed when the
+// last program that reads them is closed.
+type Session interface {
+	Compile(ctx context.Context, p *Program) (Compiled, error)
+	// Alloc returns device memory that outlives runs. It is not called on the host.
+	Alloc(bytes int) (Memory, error)
+	// Counters returns running totals by name, such as "replays".
+	Counters() map[string]int64
+	Close() error
+}
+
+// Program is one device's share of a run, at one set of shapes.
+//
+// It holds no views, so the memory of a node's input v is that of v.Storage(), and every value
+// listed here is its own storage. Constants are in no list: [Load] gives their contents.
+type Program struct {
+	// Regions run in this order, once each per run, with other devices' regions in between.
+	// A value stays on the device from the first region that makes or imports it to the last that reads it.
+	Regions []*Region
+	// Resident values live in the memory that Frame.Device gives: inputs that start on the device
+	// and results that end on it. The host has none.
+	Resident []*ir.Value
+	// Streamed constants do not stay on the device. They are copied there on every run, and hold
+	// memory only from their first reader to their last.
+	Streamed map[ir.Key]bool
+	// ValueCount is above the ID of every value.
+	ValueCount int
+}
+
+// Region is a list of nodes that run on one device without a break.
+type Region struct {
+	Device string
+	Nodes  []*ir.Node
+	// Imports are read from Frame.Host: values from elsewhere that the device reads here for the first time.
+	// Their memory stays valid and unchanged until the device's last reader has run.
+	Imports []*ir.Value
+	// Exports are made here and must be in Frame.Host when the region ends. Their memory stays valid
+	// and unchanged until the last reader on any device has run.
+	Exports []*ir.Value
+}
+
+// Compiled is a program that is ready to run.
+type Compiled interface {
+	// Run runs the program's region with this index and waits for it to end.
+	Run(ctx context.Context, region int, frame *Frame) error
+	Close() error
+}
+
+// Frame says where, during one run, the values are that a provider does not keep itself.
+// Both slices are indexed by value ID. The addresses may differ from run to run.
+type Frame struct {
+	Host   [][]byte // imports and exports, aligned to their datum type
+	Device []Memory // resident values; the memory may be larger than the value
+}
+
+// Memory is a block on a device that outlives runs.
+type Memory interface {
+	Len() int
+	// Write copies from the host to the start of the block, and Read back. Both wait.
+	Write(src []byte) error
+	Read(dst []byte) error
+	Free() error
+}

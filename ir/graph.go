@@ -1,0 +1,153 @@
+package ir
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Graph is a list of nodes in which each comes after those that make its inputs.
+// The zero value is an empty graph.
+type Graph struct {
+	Name    string
+	Inputs  []Port
+	Outputs []Port
+	Nodes   []*Node
+
+	values int
+}
+
+// Port is an input or an output of a graph, under the name that callers use.
+type Port struct {
+	Name      string
+	Signature Signature // optional for an output
+	Value     *Value
+}
+
+// Value is a tensor that a node makes, an input, or a constant.
+type Value struct {
+	ID       int // below Graph.ValueCount, so side tables can be slices
+	Name     string
+	Type     // not Known until the graph is specialized, unless every type before it is static
+	Producer *Node
+	Const    *Constant
+	Bounded  bool // the shape depends on data, and Type is only a bound for pricing
+}
+
+// Node applies an op to values.
+type Node struct {
+	Name    string
+	Op      Op
+	Inputs  []*Value // nil stands for a composite's omitted input
+	Outputs []*Value
+	Sources []Source // the nodes of the original graph that this one stands for
+	Pin     string   // the only device that may run it, if any
+	// Deferred marks a node that needs data to work out its shapes. It keeps its op, and is
+	// specialized and run on the host once its inputs exist.
+	Deferred bool
+	Work     Work // set by annotating
+}
+
+// Source names a node of the graph as the frontend made it.
+type Source struct{ Name, Op string }
+
+// ValueCount returns a number above the ID of every value.
+func (g *Graph) ValueCount() int { return g.values }
+
+// NewValue returns a value with a fresh ID, which is part of the graph once a node or port holds it.
+func (g *Graph) NewValue(name string, t Type) *Value {
+	g.values++
+	return &Value{ID: g.values - 1, Name: name, Type: t}
+}
+
+// AddInput appends an input.
+func (g *Graph) AddInput(name string, s Signature) *Value {
+	t, _ := s.Static()
+	v := g.NewValue(name, t)
+	g.Inputs = append(g.Inputs, Port{name, s, v})
+	return v
+}
+
+// AddOutput appends an output.
+func (g *Graph) AddOutput(name string, v *Value) {
+	g.Outputs = append(g.Outputs, Port{Name: name, Value: v})
+}
+
+// NewConst returns a value that holds c.
+func (g *Graph) NewConst(name string, c *Constant) *Value {
+	v := g.NewValue(name, c.Type)
+	v.Const = c
+	return v
+}
+
+// AddNode appends a node with the given number of outputs, whose types are left unknown.
+func (g *Graph) AddNode(name string, op Op, inputs []*Value, outputs int) *Node {
+	n := g.newNode(name, op, inputs, make([]Type, outputs))
+	g.Nodes = append(g.Nodes, n)
+	return n
+}
+
+// NewTyped returns a node whose outputs have the types that op infers. The caller adds it to Nodes.
+func (g *Graph) NewTyped(name string, op Primitive, inputs ...*Value) (*Node, error) {
+	types, err := Infer(op, Types(inputs))
+	if err != nil {
+		return nil, err
+	}
+	return g.newNode(name, op, inputs, types), nil
+}
+
+// newNode names the first output after the node, and the others "name:1", "name:2".
+func (g *Graph) newNode(name string, op Op, inputs []*Value, types []Type) *Node {
+	n := &Node{Name: name, Op: op, Inputs: inputs, Outputs: make([]*Value, len(types))}
+	for i, t := range types {
+		n.Outputs[i] = g.NewValue(name, t)
+		n.Outputs[i].Producer = n
+		if i > 0 {
+			n.Outputs[i].Name += ":" + strconv.Itoa(i)
+		}
+	}
+	return n
+}
+
+// Infer is op.Infer with every type, in and out, checked against the limits.
+func Infer(op Primitive, in []Type) ([]Type, error) {
+	for i, t := range in {
+		if err := t.Check(); err != nil {
+			return nil, fmt.Errorf("input %d: %w", i, err)
+		}
+	}
+	out, err := op.Infer(in)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range out {
+		if err := t.Check(); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+// Types returns the type of each value, and the zero Type for an omitted one.
+func Types(values []*Value) []Type {
+	types := make([]Type, len(values))
+	for i, v := range values {
+		if v != nil {
+			types[i] = v.Type
+		}
+	}
+	return types
+}
+
+// IsView reports whether n moves no data.
+func (n *Node) IsView() bool {
+	_, view := n.Op.(View)
+	return view && !n.Deferred
+}
+
+// Storage returns the value whose memory v occupies: v itself, unless a view made it.
+func (v *Value) Storage() *Value {
+	for v.Producer != nil && v.Producer.IsView() {
+		v = v.Producer.Inputs[0]
+	}
+	return v
+}

@@ -1,0 +1,17 @@
+package core
+
+import "github.com/berth/berth/ir"
+
+// All returns the zero value of every primitive type, and every [Fn] that is an op.
+func All() []ir.Primitive {
+	all := []ir.Primitive{
+		Cast{}, Map{}, Reshape{}, Strided{}, Concat{}, Pad{},
+		Gather{}, GatherElements{}, GatherND{}, ScatterElements{}, ScatterND{},
+		MatMul{}, Conv{}, ConvTranspose{}, Attention{}, Pool{},
+		Reduce{}, CumSum{}, TopK{}, Softmax{}, Norm{}, LSTM{}, GRU{}, Delay{}, Opaque{},
+	}
+	for fn := Convert + 1; int(fn) < len(fns); fn++ {
+		all = append(all, fn)
+	}
+	return all
+}
