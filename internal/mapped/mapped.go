@@ -1,0 +1,122 @@
+// Package mapped makes constants from files without reading them.
+package mapped
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/berth/berth/ir"
+)
+
+// ErrOutside reports a data file that lies outside its model's folder.
+var ErrOutside = errors.New("outside the model's folder")
+
+// File is a read-only mapping. It is released once neither it nor a constant made from it is reachable.
+type File struct {
+	path string
+	data []byte
+}
+
+// Open maps a regular file.
+func Open(path string) (*File, error) {
+	// Opening a named pipe would block, so look first.
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	if info.Size() == 0 {
+		return &File{path: path}, nil
+	}
+	opened, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = opened.Close() }()
+	data, err := mmap.Map(opened, mmap.RDONLY, 0)
+	if err != nil {
+		return nil, fmt.Errorf("map %s: %w", path, err)
+	}
+	f := &File{path, data}
+	runtime.AddCleanup(f, func(data mmap.MMap) { _ = data.Unmap() }, data)
+	return f, nil
+}
+
+// OpenBeside maps the file that a model names by a relative location. With links followed, it must lie under
+// the model's folder or, as in a cache of blobs, under the folder that the model itself links into.
+func OpenBeside(model, location string) (*File, error) {
+	relative := filepath.FromSlash(strings.ReplaceAll(location, `\`, "/"))
+	if !filepath.IsLocal(relative) {
+		return nil, fmt.Errorf("%q is %w", location, ErrOutside)
+	}
+	target, err := resolve(filepath.Join(filepath.Dir(model), relative))
+	if err != nil {
+		return nil, err
+	}
+	folder, folderErr := resolve(filepath.Dir(model))
+	blob, blobErr := resolve(model)
+	if err := errors.Join(folderErr, blobErr); err != nil {
+		return nil, err
+	}
+	if !contains(folder, target) && !contains(filepath.Dir(blob), target) {
+		return nil, fmt.Errorf("%q links to %s, %w", location, target, ErrOutside)
+	}
+	return Open(target)
+}
+
+func resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func contains(folder, path string) bool {
+	relative, err := filepath.Rel(folder, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+// Bytes returns the contents, which are valid only while f is reachable.
+func (f *File) Bytes() []byte { return f.data }
+
+// Constant returns the constant of type t that starts at offset. A small one is copied.
+// A large one is left in the file, untouched, and may be unaligned.
+func (f *File) Constant(t ir.Type, offset int64) (*ir.Constant, error) {
+	if err := t.Check(); err != nil {
+		return nil, err
+	}
+	if offset < 0 || offset > int64(len(f.data)-t.Bytes()) {
+		return nil, fmt.Errorf("%s has %d bytes, too few for %v at offset %d", f.path, len(f.data), t, offset)
+	}
+	start, end := int(offset), int(offset)+t.Bytes()
+	if t.Shape.Len() > ir.SmallConstant {
+		c := ir.NewConstant(&ir.Tensor{Type: t, Data: f.data[start:end:end]})
+		c.Origin = &ir.Origin{Path: f.path, Offset: offset, Evict: func() { f.Evict(start, end) }}
+		return c, nil
+	}
+	small, err := ir.NewTensor(t)
+	if err != nil {
+		return nil, err
+	}
+	copy(small.Data, f.data[start:end])
+	runtime.KeepAlive(f)
+	return ir.NewConstant(small), nil
+}
+
+// Evict gives the pages that hold these bytes back to the system. They stay readable, from the file.
+func (f *File) Evict(start, end int) {
+	evict(f.data[start-start%os.Getpagesize() : end])
+	runtime.KeepAlive(f)
+}
