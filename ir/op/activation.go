@@ -1,0 +1,75 @@
+package op
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// Activation is an elementwise function with up to two parameters. Fn is its ONNX name, in any letter case:
+// Relu (the default), Tanh, Sigmoid, Softplus, Softsign, LeakyRelu, ThresholdedRelu, Elu, HardSigmoid, HardSwish,
+// Swish, Mish, Affine or ScaledTanh. A parameter that is left at zero takes ONNX's default: see [Zero].
+type Activation struct {
+	Fn          string
+	Alpha, Beta float64
+}
+
+// Name implements [ir.Op].
+func (a Activation) Name() string { return cmp.Or(a.Fn, "Relu") }
+
+// Expand implements [Composite].
+func (a Activation) Expand(x Expander, in []*ir.Value) []*ir.Value {
+	e, in := begin(x, in, 1, 0)
+	return results(a.apply(e, in[0]))
+}
+
+func (a Activation) apply(e expansion, v *ir.Value) *ir.Value {
+	e.needFloats(v)
+	alpha := orDefault(a.Alpha, 1)
+	switch strings.ToLower(a.Name()) {
+	case "relu":
+		return e.Apply(Relu, v)
+	case "tanh":
+		return e.Apply(Tanh, v)
+	case "sigmoid":
+		return e.Apply(Sigmoid, v)
+	case "softplus":
+		return e.Apply(Softplus, v)
+	case "softsign":
+		return e.Apply(Div, v, e.with(Add, e.Apply(Abs, v), 1))
+	case "leakyrelu":
+		return e.with(core.Leaky, v, orDefault(a.Alpha, 0.01))
+	case "thresholdedrelu":
+		return e.Apply(Where, e.with(LessEqual, v, alpha), e.scalar(v.DType, 0), v)
+	case "elu":
+		negative := e.with(Mul, e.with(Sub, e.Apply(Exp, e.widen(v)), 1), alpha)
+		return e.Apply(Where, e.with(Less, v, 0), e.cast(negative, v.DType), v)
+	case "hardsigmoid":
+		return e.clamp(e.affine(v, orDefault(a.Alpha, 0.2), orDefault(a.Beta, 0.5)), 0, 1)
+	case "hardswish":
+		return e.Apply(Mul, v, e.clamp(e.affine(v, 1.0/6, 0.5), 0, 1))
+	case "swish":
+		if alpha == 1 {
+			return e.Apply(Silu, v)
+		}
+		return e.Apply(Mul, v, e.Apply(Sigmoid, e.with(Mul, v, alpha)))
+	case "mish":
+		return e.Apply(Mul, v, e.Apply(Tanh, e.Apply(Softplus, v)))
+	case "affine":
+		return e.affine(v, alpha, orDefault(a.Beta, 0))
+	case "scaledtanh":
+		return e.with(Mul, e.Apply(Tanh, e.with(Mul, v, orDefault(a.Beta, 1))), alpha)
+	}
+	e.Failf("unknown activation %q", a.Fn)
+	return nil
+}
+
+func (e expansion) affine(v *ir.Value, scale, shift float64) *ir.Value {
+	return e.with(Add, e.with(Mul, v, scale), shift)
+}
+
+func (e expansion) clamp(v *ir.Value, least, most float64) *ir.Value {
+	return e.with(Min, e.with(Max, v, least), most)
+}

@@ -1,0 +1,16 @@
+package op
+
+// All returns the zero value of every composite type.
+func All() []Composite {
+	return []Composite{
+		Greater{}, Combine{}, Pow{}, Clip{}, Cast{}, IsInf{}, Dropout{}, Activation{},
+		Identity{}, Reshape{}, Flatten{}, Squeeze{}, Unsqueeze{}, Shape{}, Size{},
+		Transpose{}, Slice{}, Split{}, Concat{}, Expand{}, Tile{}, DepthToSpace{}, SpaceToDepth{},
+		ConstantOfShape{}, Range{}, Trilu{},
+		Gather{}, GatherElements{}, ScatterElements{}, ScatterND{},
+		Reduce{}, ArgMax{}, CumSum{}, TopK{},
+		MatMul{}, Gemm{}, Conv{}, ConvTranspose{}, Pool{}, GlobalPool{},
+		Softmax{}, LayerNorm{}, GroupNorm{}, BatchNorm{}, LRN{},
+		If{}, Unknown{}, Delay{},
+	}
+}

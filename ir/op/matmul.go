@@ -1,0 +1,64 @@
+package op
+
+import (
+	"slices"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// MatMul multiplies matrices, vectors or batches of matrices, as NumPy does.
+type MatMul struct{}
+
+// Name implements [ir.Op].
+func (MatMul) Name() string { return "MatMul" }
+
+// Expand implements [Composite].
+func (MatMul) Expand(x Expander, in []*ir.Value) []*ir.Value {
+	e, in := begin(x, in, 2, 0)
+	e.needRank("the left side", in[0], 1, ir.MaxRank)
+	e.needRank("the right side", in[1], 1, ir.MaxRank)
+	a, b := in[0].Shape, in[1].Shape
+	if len(b) == 1 {
+		b = ir.Shape{b[0], 1}
+	}
+	rank := max(len(a), len(b))
+	a, b = raise(a, rank), raise(b, rank)
+	if a[rank-1] != b[rank-2] {
+		e.Failf("cannot multiply %v by %v: the inner sizes are %d and %d", in[0].Shape, in[1].Shape, a[rank-1], b[rank-2])
+	}
+	shape, err := core.BroadcastShapes(a[:rank-2], b[:rank-2])
+	e.check(err)
+	if len(in[0].Shape) > 1 {
+		shape = append(shape, a[rank-2])
+	}
+	if len(in[1].Shape) > 1 {
+		shape = append(shape, b[rank-1])
+	}
+	if len(in[1].Shape) <= 2 {
+		a, b = ir.Shape{a[:rank-1].Len(), a[rank-1]}, slices.Clone(b[rank-2:])
+	}
+	return results(e.reshape(e.Apply(core.MatMul{}, e.reshape(in[0], a...), e.reshape(in[1], b...)), shape...))
+}
+
+// Gemm gives Alpha × A·B + Beta × C for two matrices and an optional C that broadcasts.
+// Alpha and Beta default to 1: see [Zero].
+type Gemm struct {
+	TransA, TransB bool
+	Alpha, Beta    float64
+}
+
+// Name implements [ir.Op].
+func (Gemm) Name() string { return "Gemm" }
+
+// Expand implements [Composite].
+func (g Gemm) Expand(x Expander, in []*ir.Value) []*ir.Value {
+	e, in := begin(x, in, 2, 1)
+	e.needRank("A", in[0], 2, 2)
+	product := e.Apply(core.MatMul{TransA: g.TransA, TransB: g.TransB}, in[0], in[1])
+	product = e.with(Mul, product, orDefault(g.Alpha, 1))
+	if beta := orDefault(g.Beta, 1); in[2] != nil && beta != 0 {
+		product = e.onto(Add, product, e.with(Mul, in[2], beta))
+	}
+	return results(product)
+}
