@@ -1,0 +1,3 @@
+package placement
+
+func (s *search) anneal(int64) {}

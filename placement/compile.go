@@ -1,0 +1,360 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/costmodel"
+)
+
+// Validate reports the first fault of a problem, naming its place. The error is an [ErrInvalid].
+func (p *Problem) Validate() error {
+	_, err := compile(p)
+	return err
+}
+
+// compile checks a problem and puts it in dense form.
+func compile(problem *Problem) (*model, error) {
+	if problem == nil {
+		return nil, fmt.Errorf("%w problem: it is nil", ErrInvalid)
+	}
+	m := &model{problem: problem, devices: len(problem.Devices), nodes: len(problem.Nodes)}
+	for _, stage := range []func() error{
+		m.addDevices, m.addLinks, m.addValues, m.addNodes, m.addState, m.addCandidates, m.addCopies,
+	} {
+		if err := stage(); err != nil {
+			return nil, fmt.Errorf("%w problem: %w", ErrInvalid, err)
+		}
+	}
+	return m, nil
+}
+
+// indexNames numbers the items of a list by name.
+func indexNames(list string, count int, name func(int) string) (map[string]int, error) {
+	index := make(map[string]int, count)
+	for i := range count {
+		if name(i) == "" {
+			return nil, fmt.Errorf("%s[%d] has no name", list, i)
+		}
+		if first, taken := index[name(i)]; taken {
+			return nil, fmt.Errorf("%s[%d]: duplicate name %q, also at %s[%d]", list, i, name(i), list, first)
+		}
+		index[name(i)] = i
+	}
+	return index, nil
+}
+
+// grow adds count × amount to a running sum of non-negative numbers.
+func grow(sum *int64, count, amount int64) error {
+	if amount < 0 {
+		return fmt.Errorf("%d: %w", amount, costmodel.ErrNegative)
+	}
+	if count > 0 && amount > (math.MaxInt64-1-*sum)/count {
+		return fmt.Errorf("the sum over the problem exceeds 63 bits: %w", costmodel.ErrOverflow)
+	}
+	*sum += count * amount
+	return nil
+}
+
+func (m *model) findDevice(name string) (int, error) {
+	device, known := m.deviceIndex[name]
+	if !known {
+		return none, fmt.Errorf("unknown device %q", name)
+	}
+	return device, nil
+}
+
+func (m *model) addDevices() (err error) {
+	if m.problem.Runs < 0 {
+		return fmt.Errorf("runs: %d: %w", m.problem.Runs, costmodel.ErrNegative)
+	}
+	if m.problem.Runs == 0 {
+		return errors.New("runs must be at least 1")
+	}
+	if m.devices == 0 {
+		return errors.New("devices: there must be at least one, the host")
+	}
+	if m.deviceIndex, err = indexNames("devices", m.devices, m.deviceName); err != nil {
+		return err
+	}
+	m.limit = filled[int64](m.devices, unlimited)
+	m.region = make([]int64, m.devices)
+	m.settled = make([]int64, m.devices)
+	for i, device := range m.problem.Devices {
+		if m.region[i], err = device.Region.Total(m.problem.Runs); err == nil {
+			err = grow(&m.worst, int64(m.nodes), m.region[i])
+		}
+		switch {
+		case err != nil:
+			return fmt.Errorf("device %q: region: %w", device.Name, err)
+		case device.Memory == nil:
+		case i == host:
+			return fmt.Errorf("device %q is the host, which has no memory limit", device.Name)
+		case *device.Memory < 0:
+			return fmt.Errorf("device %q: memory_bytes: %d: %w", device.Name, *device.Memory, costmodel.ErrNegative)
+		default:
+			m.limit[i] = *device.Memory
+		}
+	}
+	return nil
+}
+
+func (m *model) addLinks() error {
+	given := make(map[[2]int]costmodel.Link)
+	for i, link := range m.problem.Links {
+		from, fromErr := m.findDevice(link.From)
+		to, toErr := m.findDevice(link.To)
+		_, taken := given[[2]int{from, to}]
+		var err error
+		switch {
+		case fromErr != nil:
+			err = fromErr
+		case toErr != nil:
+			err = toErr
+		case from == to:
+			err = errors.New("a link joins two different devices")
+		case taken:
+			err = errors.New("duplicate link")
+		case link.Latency < 0:
+			err = fmt.Errorf("latency_ns: %d: %w", link.Latency, costmodel.ErrNegative)
+		case link.BytesPerSecond < 0:
+			err = fmt.Errorf("bytes_per_second: %d: %w", link.BytesPerSecond, costmodel.ErrNegative)
+		case link.BytesPerSecond == 0:
+			err = errors.New("bytes_per_second must be at least 1")
+		}
+		if err != nil {
+			return fmt.Errorf("links[%d], from %q to %q: %w", i, link.From, link.To, err)
+		}
+		given[[2]int{from, to}] = link
+	}
+	for from := range m.devices {
+		for to := range m.devices {
+			link, found := given[[2]int{from, to}]
+			if !found && from != to {
+				return fmt.Errorf("missing link from %q to %q", m.deviceName(from), m.deviceName(to))
+			}
+			m.links = append(m.links, link)
+		}
+	}
+	return nil
+}
+
+func (m *model) addValues() (err error) {
+	given := m.problem.Values
+	if m.valueIndex, err = indexNames("values", len(given), func(i int) string { return given[i].Name }); err != nil {
+		return err
+	}
+	m.values = make([]value, len(given))
+	for i := range given {
+		if err := m.addValue(&m.values[i], &given[i]); err != nil {
+			return fmt.Errorf("value %q: %w", given[i].Name, err)
+		}
+	}
+	return nil
+}
+
+func (m *model) addValue(v *value, given *Value) (err error) {
+	*v = value{
+		bytes: given.Bytes, constant: given.Constant, streamable: given.Streamable,
+		maker: none, carrier: none, start: host, end: none,
+	}
+	if err := grow(&m.allBytes, 1, v.bytes); err != nil {
+		return fmt.Errorf("bytes: %w", err)
+	}
+	if given.StartsOn != "" {
+		if v.start, err = m.findDevice(given.StartsOn); err != nil {
+			return fmt.Errorf("starts_on: %w", err)
+		}
+	}
+	if given.EndsOn != "" {
+		if v.end, err = m.findDevice(given.EndsOn); err != nil {
+			return fmt.Errorf("ends_on: %w", err)
+		}
+	}
+	if v.constant && v.start != host {
+		return errors.New("a constant starts on the host")
+	}
+	if v.streamable && !v.constant {
+		return errors.New("only a constant can be streamable")
+	}
+	m.settled[v.start] += v.bytes
+	if v.end != none && v.end != v.start {
+		m.settled[v.end] += v.bytes
+	}
+	return nil
+}
+
+// addState gives each carried pair a site.
+func (m *model) addState() error {
+	m.sites = m.nodes
+	for result := range m.problem.Values {
+		given := &m.problem.Values[result]
+		if given.Carries == "" {
+			continue
+		}
+		input, err := m.carriedInput(result)
+		if err != nil {
+			return fmt.Errorf("value %q carries %q: %w", given.Name, given.Carries, err)
+		}
+		m.values[input].maker, m.values[input].start = m.sites, none
+		m.values[input].carrier, m.values[result].carrier = m.sites, m.sites
+		m.inputs.add(result)
+		m.outputs.add(input)
+		m.sites++
+	}
+	m.readers = m.inputs.invert(len(m.values))
+	return nil
+}
+
+func (m *model) carriedInput(result int) (int, error) {
+	given := m.problem.Values
+	input, known := m.valueIndex[given[result].Carries]
+	switch {
+	case !known:
+		return none, errors.New("unknown value")
+	case m.values[result].maker == none || m.values[result].maker >= m.nodes:
+		return none, errors.New("only the output of a node can carry state")
+	case m.values[input].carrier != none:
+		return none, errors.New("that value is already part of a carried pair")
+	case m.values[input].maker != none || m.values[input].constant:
+		return none, errors.New("that value is not an input")
+	case given[input].StartsOn != "" || given[input].EndsOn != "" || given[result].EndsOn != "":
+		return none, errors.New("the plan places a carried pair, so neither has starts_on or ends_on")
+	}
+	return input, nil
+}
+
+func (m *model) addCandidates() error {
+	m.allowed = make(domain, m.sites*m.devices)
+	m.cost = make([]int64, len(m.allowed))
+	m.workspace = make([]int64, len(m.allowed))
+	for site := range m.nodes {
+		if err := m.addCandidatesOf(site); err != nil {
+			return fmt.Errorf("node %q: %w", m.node(site).Name, err)
+		}
+	}
+	for slot := m.slot(m.nodes, 0); slot < len(m.allowed); slot++ {
+		m.allowed[slot] = true
+	}
+	return nil
+}
+
+func (m *model) addCandidatesOf(site int) error {
+	node := m.node(site)
+	if len(node.Candidates) == 0 {
+		return fmt.Errorf("no candidates%s", describeExclusions(node))
+	}
+	candidates, exclusions := 0, 0
+	for device := range m.devices {
+		name, slot := m.deviceName(device), m.slot(site, device)
+		candidate, allowed := node.Candidates[name]
+		if exclusion, excluded := node.Excluded[name]; excluded {
+			if allowed {
+				return fmt.Errorf("%q is both a candidate and excluded", name)
+			}
+			if exclusions++; exclusion.Candidate != nil {
+				candidate = *exclusion.Candidate
+			}
+		}
+		if m.allowed[slot] = allowed; allowed {
+			candidates++
+		}
+		if err := m.addCandidate(slot, &candidate); err != nil {
+			return fmt.Errorf("on %q: %w", name, err)
+		}
+	}
+	if candidates < len(node.Candidates) {
+		return fmt.Errorf("candidates: %w", m.firstUnknown(slices.Sorted(maps.Keys(node.Candidates))))
+	}
+	if exclusions < len(node.Excluded) {
+		return fmt.Errorf("excluded: %w", m.firstUnknown(slices.Sorted(maps.Keys(node.Excluded))))
+	}
+	return nil
+}
+
+// addCandidate fills one slot. An excluded slot gets its would-be cost, so that an explanation need only allow it.
+func (m *model) addCandidate(slot int, candidate *Candidate) (err error) {
+	if m.cost[slot], err = candidate.Total(m.problem.Runs); err != nil {
+		return err
+	}
+	m.workspace[slot] = candidate.Workspace
+	if err := grow(&m.allBytes, 1, candidate.Workspace); err != nil {
+		return fmt.Errorf("workspace_bytes: %w", err)
+	}
+	return grow(&m.worst, 1, m.cost[slot])
+}
+
+func (m *model) firstUnknown(devices []string) error {
+	for _, name := range devices {
+		if _, err := m.findDevice(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// describeExclusions lists why a node cannot run on each device, in brackets.
+func describeExclusions(node *Node) string {
+	var reasons []string
+	for _, device := range slices.Sorted(maps.Keys(node.Excluded)) {
+		reasons = append(reasons, device+": "+node.Excluded[device].describe())
+	}
+	if reasons == nil {
+		return ""
+	}
+	return " (" + strings.Join(reasons, "; ") + ")"
+}
+
+func (e Exclusion) describe() string {
+	switch {
+	case e.Reason != "":
+		return e.Reason
+	case e.Pinned:
+		return "pinned elsewhere"
+	}
+	return "no kernel"
+}
+
+// addCopies times each distinct size on each link.
+func (m *model) addCopies() error {
+	classes := make(map[int64]int)
+	for i := range m.values {
+		if err := m.addCopiesOf(&m.values[i], classes); err != nil {
+			return fmt.Errorf("value %q: %w", m.problem.Values[i].Name, err)
+		}
+	}
+	return nil
+}
+
+func (m *model) addCopiesOf(v *value, classes map[int64]int) error {
+	var known bool
+	if v.sizeClass, known = classes[v.bytes]; !known {
+		v.sizeClass = len(classes)
+		classes[v.bytes] = v.sizeClass
+		for _, link := range m.links {
+			ns, err := link.CopyTime(v.bytes)
+			if err != nil && link.From != link.To {
+				return err
+			}
+			m.copyTimes = append(m.copyTimes, ns)
+		}
+	}
+	copies := m.problem.Runs
+	if v.constant && !v.streamable {
+		copies = 1
+	}
+	for to := range m.devices {
+		var slowest int64
+		for from := range m.devices {
+			slowest = max(slowest, m.copyTime(v, from, to))
+		}
+		if err := grow(&m.worst, copies, slowest); err != nil {
+			return fmt.Errorf("copies to %q: %w", m.deviceName(to), err)
+		}
+	}
+	return nil
+}

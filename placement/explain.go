@@ -1,0 +1,198 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/costmodel"
+)
+
+// A Reason says why a node is on its device, or not on another.
+type Reason string
+
+// The reasons.
+const (
+	ReasonPinned   Reason = "pinned"    // a pin rules the other device out
+	ReasonNoKernel Reason = "no kernel" // the other device cannot run the node
+	ReasonMemory   Reason = "memory"    // it does not fit there, or would be cheaper there but for the memory limits
+	ReasonCheaper  Reason = "cheaper"   // the plan is no dearer than any with the node there
+	ReasonKept     Reason = "kept"      // a cheaper plan has it there; this one was held, or not found by a full search
+)
+
+// An Explanation says why a node is where a plan has it.
+type Explanation struct {
+	Node   string `json:"node"`
+	Op     string `json:"op,omitempty"`
+	Device string `json:"device"`
+	// Reason and Detail are those of the most telling alternative.
+	Reason       Reason        `json:"reason"`
+	Detail       string        `json:"detail,omitempty"`
+	Alternatives []Alternative `json:"alternatives"` // one for each other device
+}
+
+// An Alternative is what happens when a node is forced to another device and the rest is planned again.
+type Alternative struct {
+	Device string `json:"device"`
+	Reason Reason `json:"reason"`           // why the node is not there
+	Detail string `json:"detail,omitempty"` // the reason of the exclusion, or the memory that is missing
+	// Change is nil if the node cannot be forced there: it has no cost there, or no plan fits.
+	Change *Change `json:"change,omitempty"`
+}
+
+// A Change is the difference from one plan to another. A positive number means that the other is dearer.
+type Change struct {
+	Total int64          `json:"total_ns"`
+	Cost  costmodel.Cost `json:"cost"` // by component; these may be negative
+	// Moved lists the nodes that change device.
+	Moved []string `json:"moved"`
+	// Proven says that the other plan is the best of its kind.
+	Proven bool `json:"proven"`
+}
+
+// Explain says why a node is where a plan has it, and what it would cost to force it to each other device.
+// Of the options only [WithSteps] counts; the steps are shared among the searches.
+func Explain(ctx context.Context, problem *Problem, plan *Plan, node string, options ...Option) (*Explanation, error) {
+	e, err := newExplainer(problem, plan, options)
+	if err != nil {
+		return nil, err
+	}
+	site, known := e.siteIndex[node]
+	if !known {
+		return nil, fmt.Errorf("%w name: there is no node %q", ErrInvalid, node)
+	}
+	e.steps /= int64(e.devices)
+	explanation := &Explanation{
+		Node: node, Op: e.node(site).Op, Device: e.deviceName(e.layout.device[site]),
+		Reason: ReasonNoKernel, Detail: "there is no other device", Alternatives: []Alternative{},
+	}
+	for device := range e.devices {
+		if device == e.layout.device[site] {
+			continue
+		}
+		alternative, err := e.alternative(ctx, site, device)
+		if err != nil {
+			return nil, err
+		}
+		explanation.Alternatives = append(explanation.Alternatives, alternative)
+	}
+	if len(explanation.Alternatives) > 0 {
+		ranking := []Reason{ReasonKept, ReasonPinned, ReasonMemory, ReasonCheaper, ReasonNoKernel}
+		telling := slices.MinFunc(explanation.Alternatives, func(a, b Alternative) int {
+			return slices.Index(ranking, a.Reason) - slices.Index(ranking, b.Reason)
+		})
+		explanation.Reason, explanation.Detail = telling.Reason, telling.Detail
+	}
+	return explanation, nil
+}
+
+// An explainer compares a plan with the best plans of changed problems.
+type explainer struct {
+	*model
+	layout *layout
+	plan   *Plan
+	steps  int64
+}
+
+func newExplainer(problem *Problem, plan *Plan, options []Option) (*explainer, error) {
+	m, s, err := prepare(problem, options)
+	if err != nil {
+		return nil, err
+	}
+	e := &explainer{model: m, steps: *s.steps}
+	e.layout, e.plan, err = m.price(plan)
+	return e, err
+}
+
+func (e *explainer) alternative(ctx context.Context, site, device int) (Alternative, error) {
+	a := Alternative{Device: e.deviceName(device)}
+	if !e.allowed[e.slot(site, device)] {
+		exclusion := e.node(site).Excluded[a.Device]
+		if a.Reason, a.Detail = ReasonNoKernel, exclusion.Reason; exclusion.Pinned {
+			a.Reason = ReasonPinned
+		}
+		if exclusion.Candidate == nil {
+			return a, nil
+		}
+	}
+	forced, err := e.force(ctx, e.model, site, device)
+	if tooSmall, ok := errors.AsType[*MemoryError](err); ok {
+		if a.Reason == "" {
+			a.Reason, a.Detail = ReasonMemory, tooSmall.Error()
+		}
+		return a, nil
+	}
+	if err != nil {
+		return a, err
+	}
+	if a.Change, err = e.change(forced); err != nil || a.Reason != "" {
+		return a, err
+	}
+	if a.Change.Total < 0 {
+		a.Reason = ReasonKept
+		return a, nil
+	}
+	a.Reason = ReasonCheaper
+	saving, err := e.savingWithoutLimits(ctx, site, device)
+	if saving > 0 {
+		a.Reason, a.Detail = ReasonMemory, fmt.Sprintf("without memory limits it would be %d ns cheaper there", saving)
+	}
+	return a, err
+}
+
+// force plans a model again with one site on one device.
+func (e *explainer) force(ctx context.Context, m *model, site, device int) (outcome, error) {
+	allowed := slices.Clone(m.allowed)
+	m.pin(allowed, site, device)
+	return m.search(ctx, allowed, 1, e.steps, e.layout.choice)
+}
+
+// savingWithoutLimits is how much better a device would be for a site than its own, if memory were no object.
+func (e *explainer) savingWithoutLimits(ctx context.Context, site, device int) (int64, error) {
+	if !e.limited() {
+		return 0, nil
+	}
+	roomy := *e.model
+	roomy.limit = filled[int64](e.devices, unlimited)
+	here, err := e.force(ctx, &roomy, site, e.layout.device[site])
+	if err != nil {
+		return 0, err
+	}
+	there, err := e.force(ctx, &roomy, site, device)
+	if err != nil {
+		return 0, err
+	}
+	return here.layouts[0].total - there.layouts[0].total, nil
+}
+
+func (e *explainer) change(found outcome) (*Change, error) {
+	other, err := e.encode(found.layouts[0])
+	if err != nil {
+		return nil, err
+	}
+	change := &Change{
+		Total: other.Total - e.plan.Total,
+		Cost: costmodel.Cost{
+			Once:   difference(other.Cost.Once, e.plan.Cost.Once),
+			PerRun: difference(other.Cost.PerRun, e.plan.Cost.PerRun),
+		},
+		Moved:  []string{},
+		Proven: found.bound == other.Total,
+	}
+	for site := range e.nodes {
+		if found.layouts[0].device[site] != e.layout.device[site] {
+			change.Moved = append(change.Moved, e.node(site).Name)
+		}
+	}
+	return change, nil
+}
+
+func difference(a, b costmodel.Components) costmodel.Components {
+	return costmodel.Components{
+		Compile: a.Compile - b.Compile, Upload: a.Upload - b.Upload, Allocation: a.Allocation - b.Allocation,
+		Queue: a.Queue - b.Queue, Execution: a.Execution - b.Execution,
+		Synchronization: a.Synchronization - b.Synchronization,
+		Download:        a.Download - b.Download, Downstream: a.Downstream - b.Downstream,
+	}
+}

@@ -1,0 +1,83 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"gonum.org/v1/gonum/graph"
+
+	"github.com/berth/berth/costmodel"
+)
+
+// Costs describes the vertices of a graph in which each vertex is one value, and an edge leads from a value to a
+// vertex computed from it.
+type Costs struct {
+	Runs    int64
+	Devices []Device
+	Links   []costmodel.Link
+
+	// Value describes the value of a vertex. Its name, which defaults to the vertex's ID, also names the node.
+	Value func(vertex graph.Node) Value
+	// Candidate returns the cost of computing a vertex on a device, or an error that says why the device cannot.
+	Candidate func(vertex graph.Node, device string) (Candidate, error)
+	// Op optionally names the type of a vertex, for reports.
+	Op func(vertex graph.Node) string
+}
+
+// FromGraph builds a problem from any directed graph.
+//
+// A vertex without incoming edges is an input or a constant, and every other is a node. The value of a node that
+// nothing reads is a result, which ends on the host unless it says otherwise.
+func FromGraph(g graph.Directed, costs Costs) (*Problem, error) {
+	if g == nil || costs.Value == nil || costs.Candidate == nil || len(costs.Devices) == 0 {
+		return nil, fmt.Errorf("%w graph: it takes a graph, a device, and the Value and Candidate functions", ErrInvalid)
+	}
+	problem := &Problem{Runs: costs.Runs, Devices: slices.Clone(costs.Devices), Links: slices.Clone(costs.Links)}
+	vertices := sortedByID(g.Nodes())
+	names := make(map[int64]string, len(vertices))
+	for _, vertex := range vertices {
+		v := costs.Value(vertex)
+		v.Name = cmp.Or(v.Name, strconv.FormatInt(vertex.ID(), 10))
+		if v.EndsOn == "" && v.Carries == "" && g.To(vertex.ID()).Next() && !g.From(vertex.ID()).Next() {
+			v.EndsOn = costs.Devices[host].Name
+		}
+		names[vertex.ID()], problem.Values = v.Name, append(problem.Values, v)
+	}
+	for _, vertex := range vertices {
+		var inputs []string
+		for _, source := range sortedByID(g.To(vertex.ID())) {
+			inputs = append(inputs, names[source.ID()])
+		}
+		if inputs != nil {
+			problem.Nodes = append(problem.Nodes, costs.node(vertex, names[vertex.ID()], inputs))
+		}
+	}
+	if err := problem.Validate(); err != nil {
+		return nil, err
+	}
+	return problem, nil
+}
+
+func (c Costs) node(vertex graph.Node, name string, inputs []string) Node {
+	node := Node{Name: name, Inputs: inputs, Outputs: []string{name}, Candidates: make(map[string]Candidate)}
+	if c.Op != nil {
+		node.Op = c.Op(vertex)
+	}
+	for _, device := range c.Devices {
+		if candidate, err := c.Candidate(vertex, device.Name); err != nil {
+			setEntry(&node.Excluded, device.Name, Exclusion{Reason: err.Error()})
+		} else {
+			node.Candidates[device.Name] = candidate
+		}
+	}
+	return node
+}
+
+// sortedByID makes the problem independent of the order in which a graph iterates.
+func sortedByID(nodes graph.Nodes) []graph.Node {
+	sorted := slices.Clone(graph.NodesOf(nodes)) // the slice may be the graph's own
+	slices.SortFunc(sorted, func(a, b graph.Node) int { return cmp.Compare(a.ID(), b.ID()) })
+	return sorted
+}

@@ -1,0 +1,78 @@
+package placement
+
+import "github.com/berth/berth/costmodel"
+
+// A Plan says where and in which order the nodes of a problem run, and what that costs.
+// Regions, State and Streamed are its choices; the rest follows from them.
+type Plan struct {
+	Regions  []Region            `json:"regions"`
+	State    map[string]string   `json:"state,omitempty"`    // the device of each carried input
+	Streamed map[string][]string `json:"streamed,omitempty"` // by device, the constants copied on every run
+
+	Cost       costmodel.Cost `json:"cost"`
+	Total      int64          `json:"total_ns"`       // Cost over all runs
+	LowerBound int64          `json:"lower_bound_ns"` // no legal plan costs less
+	Optimal    bool           `json:"optimal"`        // whether LowerBound equals Total
+	// Held says why this plan was returned although a cheaper one was found. It is usually empty.
+	Held Hold `json:"held,omitempty"`
+
+	Copies     []Copy           `json:"copies,omitempty"`
+	PeakMemory map[string]int64 `json:"peak_memory_bytes,omitempty"` // by accelerator
+	Baselines  Baselines        `json:"baselines,omitzero"`
+}
+
+// A Region is a stretch of nodes that run in order on one device.
+type Region struct {
+	Device string   `json:"device"`
+	Nodes  []string `json:"nodes"`
+}
+
+// A Copy takes a value to a device that reads it, or where it ends.
+type Copy struct {
+	Value string `json:"value"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Bytes int64  `json:"bytes"`
+	Time  int64  `json:"ns"`             // of one copy
+	Once  bool   `json:"once,omitempty"` // false if it is made on every run
+}
+
+// Baselines are the totals of simple rules on the same problem. One is nil where its rule gives no legal plan.
+type Baselines struct {
+	// HostOnly runs every node on the host.
+	HostOnly *int64 `json:"host_only,omitempty"`
+	// FirstFit fills the accelerators from the first node on, as ONNX Runtime does.
+	FirstFit *int64 `json:"first_fit,omitempty"`
+	// LastFit fills them from the last node back, as llama.cpp does.
+	LastFit *int64 `json:"last_fit,omitempty"`
+	// CheapestOp gives each node its cheapest candidate, blind to copies and memory.
+	CheapestOp *int64 `json:"cheapest_op,omitempty"`
+}
+
+// A Hold is a reason to pass over a cheaper plan.
+type Hold string
+
+// The reasons to pass over a cheaper plan.
+const (
+	HeldByMargin   Hold = "margin"   // see [WithMargin]
+	HeldByPrevious Hold = "previous" // see [WithPrevious]
+)
+
+// Gap returns the largest share of Total, from 0 to 1, that a better plan could save.
+func (p *Plan) Gap() float64 {
+	if p.Total == 0 {
+		return 0
+	}
+	return float64(p.Total-p.LowerBound) / float64(p.Total)
+}
+
+// Assignment returns the device of each node, by name.
+func (p *Plan) Assignment() map[string]string {
+	devices := make(map[string]string)
+	for _, region := range p.Regions {
+		for _, node := range region.Nodes {
+			devices[node] = region.Device
+		}
+	}
+	return devices
+}

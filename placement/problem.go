@@ -1,0 +1,66 @@
+package placement
+
+import "github.com/berth/berth/costmodel"
+
+// A Problem is a graph to place on a machine.
+type Problem struct {
+	Runs    int64            `json:"runs"`    // how often the plan will run; at least 1
+	Devices []Device         `json:"devices"` // the first is the host
+	Links   []costmodel.Link `json:"links"`   // one for every ordered pair of devices
+	Values  []Value          `json:"values"`
+	Nodes   []Node           `json:"nodes"` // in any order
+}
+
+// A Device runs nodes.
+type Device struct {
+	Name string `json:"name"`
+	// Memory is the limit in bytes, or nil for none. The host has none.
+	Memory *int64 `json:"memory_bytes,omitempty"`
+	// Region is paid for each unbroken stretch of nodes on the device.
+	Region costmodel.Cost `json:"region,omitzero"`
+}
+
+// A Value is made by one node, or else is a constant or an input.
+type Value struct {
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+	// Constant values start on the host, and stay wherever they are copied.
+	Constant bool `json:"constant,omitempty"`
+	// Streamable lets a constant be copied on every run, and hold memory only while it is in use.
+	Streamable bool `json:"streamable,omitempty"`
+	// StartsOn is the device that holds an input. The default is the host.
+	StartsOn string `json:"starts_on,omitempty"`
+	// EndsOn marks a result, and names the device where it is wanted.
+	EndsOn string `json:"ends_on,omitempty"`
+	// Carries names the input that this result becomes on the next run. The plan chooses one device for both.
+	Carries string `json:"carries,omitempty"`
+}
+
+// A Node is one piece of work.
+type Node struct {
+	Name string `json:"name"`
+	// Op is an optional type name, by which reports group nodes.
+	Op      string   `json:"op,omitempty"`
+	Inputs  []string `json:"inputs"`
+	Outputs []string `json:"outputs"`
+	// Candidates holds the devices that may run the node, by name.
+	Candidates map[string]Candidate `json:"candidates"`
+	// Excluded optionally says why other devices may not. Only explanations and errors use it.
+	Excluded map[string]Exclusion `json:"excluded,omitempty"`
+}
+
+// A Candidate is what a node costs on one device, without copies.
+type Candidate struct {
+	costmodel.Cost
+	// Workspace is the memory in bytes that the node needs while it runs, beyond its inputs and outputs.
+	Workspace int64 `json:"workspace_bytes,omitempty"`
+}
+
+// An Exclusion says why a node has no candidate on a device.
+type Exclusion struct {
+	// Pinned is true where a pin rules the device out, and false where a kernel is missing.
+	Pinned bool   `json:"pinned,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Candidate is what the node would cost there, if that is known.
+	Candidate *Candidate `json:"candidate,omitempty"`
+}

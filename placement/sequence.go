@@ -1,0 +1,166 @@
+package placement
+
+import "slices"
+
+// Once every site has its device, what remains is which constants to stream and the order. This file settles both
+// exactly. The memory in use between two steps depends only on the set of nodes that have run, so of all orders that
+// reach the same set and end on the same device, only the cheapest needs to go on.
+
+const (
+	sequenceWords = 8       // a set of nodes is this many words
+	sequenceSteps = 4 << 20 // the most work for one set of devices
+)
+
+type nodeSet [sequenceWords]uint64
+
+type milestone struct {
+	done   nodeSet
+	device int
+}
+
+type sequencer struct {
+	*model
+	choice
+	work   *budget
+	stopAt int64 // of work.left
+	cutoff int64
+	best   *layout
+
+	used     []int64   // by device
+	touches  [][]int32 // by device and value, as holdings returns them
+	made     [][]int32 // likewise, those made so far
+	waiting  []int
+	order    []int
+	done     nodeSet
+	cheapest map[milestone]int64
+}
+
+// sequence returns the cheapest layout with the given devices that fits and costs less than cutoff, or nil.
+// If it is not complete, it ran out of steps and there may be a better one.
+func (m *model) sequence(devices []int, cutoff int64, work *budget) (best *layout, complete bool) {
+	if m.nodes > 64*sequenceWords {
+		return nil, false
+	}
+	s := &sequencer{
+		model: m, choice: choice{devices, make([]bool, len(m.values)*m.devices)},
+		work: work, stopAt: max(0, work.left-sequenceSteps), cutoff: cutoff,
+	}
+	var options []int
+	m.eachCopy(s.choice, func(id, _, to int) {
+		if v := &m.values[id]; v.streamable && m.limit[to] != unlimited && !v.settledOn(to) {
+			options = append(options, m.slot(id, to))
+		}
+	})
+	s.chooseStreams(options, m.choiceCost(s.choice))
+	return s.best, work.left > s.stopAt
+}
+
+func (s *sequencer) spend(steps int) bool { return s.work.spend(steps) && s.work.left > s.stopAt }
+
+// chooseStreams tries each constant both kept and streamed.
+func (s *sequencer) chooseStreams(options []int, cost int64) {
+	if cost >= s.cutoff || !s.spend(1) {
+		return
+	}
+	if len(options) == 0 {
+		s.startOrders(cost)
+		return
+	}
+	s.chooseStreams(options[1:], cost)
+	v, device := &s.values[options[0]/s.devices], options[0]%s.devices
+	s.streamed[options[0]] = true
+	s.chooseStreams(options[1:], cost-s.copyCost(v, host, device, false)+s.copyCost(v, host, device, true))
+	s.streamed[options[0]] = false
+}
+
+func (s *sequencer) startOrders(cost int64) {
+	s.spend(4 * s.size() * s.devices)
+	s.used, s.touches, s.made = nil, nil, nil
+	for device, limit := range s.limit {
+		resident, touches := s.holdings(s.choice, device)
+		if resident > limit {
+			return
+		}
+		s.used, s.touches = append(s.used, resident), append(s.touches, touches)
+		s.made = append(s.made, make([]int32, len(touches)))
+	}
+	s.waiting = make([]int, s.nodes)
+	for node := range s.waiting {
+		s.waiting[node] = len(s.before.at(node))
+	}
+	s.cheapest = make(map[milestone]int64)
+	s.extend(none, cost)
+}
+
+// extend tries every way to go on from the order so far, staying on the current device first.
+func (s *sequencer) extend(current int, cost int64) {
+	if cost >= s.cutoff || !s.spend(s.nodes+32) {
+		return
+	}
+	if len(s.order) == s.nodes {
+		s.best = &layout{choice{s.device, slices.Clone(s.streamed)}, slices.Clone(s.order), cost, 0}
+		s.cutoff = cost
+		return
+	}
+	here := milestone{s.done, current}
+	if least, seen := s.cheapest[here]; seen && least <= cost {
+		return
+	}
+	s.cheapest[here] = cost
+	for node, waiting := range s.waiting {
+		if waiting == 0 && s.device[node] == current {
+			if s.run(node, cost); s.limit[current] == unlimited {
+				return // running it now can harm nothing
+			}
+		}
+	}
+	for node, waiting := range s.waiting {
+		if device := s.device[node]; waiting == 0 && device != current {
+			s.run(node, cost+s.region[device])
+		}
+	}
+}
+
+// run puts a node next if it fits, explores what follows, and takes it back.
+func (s *sequencer) run(node int, cost int64) {
+	device := s.device[node]
+	var arriving, leaving int64
+	s.eachPassing(node, func(id int, made *int32) {
+		if *made == 0 {
+			arriving += s.values[id].bytes
+		}
+		if *made++; *made == s.touches[device][id] {
+			leaving += s.values[id].bytes
+		}
+	})
+	if s.used[device]+arriving+s.workspace[s.slot(node, device)] <= s.limit[device] {
+		s.used[device] += arriving - leaving
+		s.mark(node, -1)
+		s.order = append(s.order, node)
+		s.extend(device, cost)
+		s.order = s.order[:len(s.order)-1]
+		s.mark(node, +1)
+		s.used[device] -= arriving - leaving
+	}
+	s.eachPassing(node, func(_ int, made *int32) { *made-- })
+}
+
+func (s *sequencer) eachPassing(node int, visit func(id int, made *int32)) {
+	device := s.device[node]
+	for _, ids := range s.touched(node) {
+		for _, id := range ids {
+			if s.touches[device][id] > 0 {
+				visit(id, &s.made[device][id])
+			}
+		}
+	}
+}
+
+// mark flips a node between done and not, and changes by one what it and its readers wait for.
+func (s *sequencer) mark(node, change int) {
+	s.done[node/64] ^= 1 << (node % 64)
+	s.waiting[node] += change
+	for _, next := range s.after.at(node) {
+		s.waiting[next] += change
+	}
+}

@@ -1,0 +1,93 @@
+package placement
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+type reference struct {
+	Total       int64   `json:"total_ns"`
+	Proven      bool    `json:"proven"`
+	Bound       int64   `json:"bound_ns"`
+	MILPSeconds float64 `json:"milp_seconds"`
+}
+
+func sharedFolder(t testing.TB) string {
+	t.Helper()
+	shared := os.Getenv("BERTH_SHARED")
+	if shared == "" {
+		t.Skip("BERTH_SHARED is not set")
+	}
+	return filepath.Join(shared, "placement")
+}
+
+func sharedReferences(t testing.TB) map[string]reference {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(sharedFolder(t), "problems", "reference.json"))
+	require.NoError(t, err)
+	var references map[string]reference
+	require.NoError(t, json.Unmarshal(text, &references))
+	return references
+}
+
+func sharedProblem(t testing.TB, name string) *Problem {
+	t.Helper()
+	file, err := os.Open(filepath.Join(sharedFolder(t), "problems", name+".json.gz"))
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, file.Close()) }()
+	text, err := gzip.NewReader(file)
+	require.NoError(t, err)
+	problem, err := ReadProblem(text)
+	require.NoError(t, err)
+	return problem
+}
+
+// checkOutside has the independent checker price a plan, from the files that this package writes.
+func checkOutside(t *testing.T, problem *Problem, plan *Plan) {
+	t.Helper()
+	var problemText, planText strings.Builder
+	require.NoError(t, WriteProblem(&problemText, problem))
+	require.NoError(t, WritePlan(&planText, plan))
+	problemPath, planPath := filepath.Join(t.TempDir(), "problem.json"), filepath.Join(t.TempDir(), "plan.json")
+	require.NoError(t, os.WriteFile(problemPath, []byte(problemText.String()), 0o600))
+	require.NoError(t, os.WriteFile(planPath, []byte(planText.String()), 0o600))
+	output, err := exec.Command("python3", filepath.Join(sharedFolder(t), "check.py"), problemPath, planPath).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Equal(t, strconv.FormatInt(plan.Total, 10), strings.TrimSpace(string(output)))
+}
+
+func TestSharedProblems(t *testing.T) {
+	references := sharedReferences(t)
+	for _, name := range slices.Sorted(maps.Keys(references)) {
+		t.Run(name, func(t *testing.T) {
+			problem, known := sharedProblem(t, name), references[name]
+			start := time.Now()
+			plan, err := Solve(t.Context(), problem)
+			elapsed := time.Since(start)
+			require.NoError(t, err)
+			t.Logf("%-26s %+8.3f%% of the reference (proven: %-5t)  gap %7.4f%%  %9.1f ms  %6.3f of the MILP's time",
+				name, 100*(float64(plan.Total)/float64(known.Total)-1), known.Proven, 100*plan.Gap(),
+				1000*elapsed.Seconds(), elapsed.Seconds()/known.MILPSeconds)
+
+			checkOutside(t, problem, plan)
+			assert.LessOrEqual(t, plan.LowerBound, known.Total)
+			assert.LessOrEqual(t, plan.Total, known.Total+known.Total/100)
+			if !slices.ContainsFunc(problem.Devices, func(d Device) bool { return d.Memory != nil }) {
+				assert.Equal(t, known.Total, plan.Total)
+				assert.True(t, plan.Optimal)
+			}
+		})
+	}
+}
