@@ -5,11 +5,20 @@ import (
 	"errors"
 
 	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/ir"
 )
 
-// ErrDeviceLost is wrapped by an error after which a device cannot be used again in this process.
-var ErrDeviceLost = errors.New("device lost")
+var (
+	// ErrDeviceLost is wrapped by an error after which a device cannot be used again in this process.
+	ErrDeviceLost = errors.New("device lost")
+	// ErrMemory is wrapped when a program or a block does not fit on its device.
+	ErrMemory = errors.New("out of device memory")
+)
+
+// Load returns the contents of a constant, computing them if it has a recipe. They must not be changed,
+// and may be unaligned.
+func Load(c *ir.Constant) (*ir.Tensor, error) { return ref.Load(c) }
 
 // Provider runs nodes on one kind of device. Layouts, packing and the choice of kernels are its own affair.
 // Only Detect and Open touch hardware, so a plan can be made for a machine that is elsewhere.

@@ -1,0 +1,160 @@
+package costmodel
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	machineFormat   = "berth.machine/1"
+	maxMachineBytes = 16 << 20
+)
+
+// Machine is a host, its accelerators, and a link for every ordered pair of them.
+type Machine struct {
+	Name    string   `json:"name"`
+	Devices []Device `json:"devices"` // the first is the host
+	Links   []Link   `json:"links,omitempty"`
+}
+
+type machineFile struct {
+	Format string `json:"format"`
+	Machine
+}
+
+//go:embed presets/*.json
+var presets embed.FS
+
+// PresetNames returns the names that [Preset] takes.
+func PresetNames() []string { return []string{"h100", "rtx4090", "t4"} }
+
+// Preset returns a built-in machine: one GPU with a typical host.
+func Preset(name string) (*Machine, error) {
+	data, err := presets.ReadFile("presets/" + strings.ToLower(name) + ".json")
+	if err != nil {
+		return nil, fmt.Errorf("there is no preset %q; the presets are %s", name, strings.Join(PresetNames(), ", "))
+	}
+	return ReadMachine(bytes.NewReader(data))
+}
+
+// ReadMachine reads and checks a machine file.
+func ReadMachine(r io.Reader) (*Machine, error) {
+	text := transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	data, err := io.ReadAll(io.LimitReader(text, maxMachineBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxMachineBytes {
+		return nil, fmt.Errorf("a machine file has at most %d bytes", maxMachineBytes)
+	}
+	var header struct{ Format string }
+	if err := json.Unmarshal(data, &header); err != nil {
+		return nil, fmt.Errorf("not a machine file: %w", err)
+	}
+	if header.Format != machineFormat {
+		return nil, fmt.Errorf("the format is %q, but this version of berth reads machines in %q", header.Format, machineFormat)
+	}
+	var file machineFile
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&file); err != nil {
+		return nil, err
+	}
+	if err := file.Check(); err != nil {
+		return nil, err
+	}
+	return &file.Machine, nil
+}
+
+// Write writes m as a machine file.
+func (m *Machine) Write(w io.Writer) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(machineFile{machineFormat, *m})
+}
+
+// Device returns the device of that name, or nil.
+func (m *Machine) Device(name string) *Device {
+	if i := slices.IndexFunc(m.Devices, func(d Device) bool { return d.Name == name }); i >= 0 {
+		return &m.Devices[i]
+	}
+	return nil
+}
+
+// Check reports what would make the machine unfit for planning.
+func (m *Machine) Check() error {
+	if len(m.Devices) == 0 {
+		return errors.New("the machine has no devices")
+	}
+	if m.Devices[0].Memory != 0 {
+		return fmt.Errorf("device %q is the host, which takes no memory limit", m.Devices[0].Name)
+	}
+	for i := range m.Devices {
+		d := &m.Devices[i]
+		if m.Device(d.Name) != d {
+			return fmt.Errorf("two devices are named %q", d.Name)
+		}
+		if err := d.check(); err != nil {
+			return fmt.Errorf("device %d (%q): %w", i, d.Name, err)
+		}
+	}
+	return m.checkLinks()
+}
+
+func (m *Machine) checkLinks() error {
+	linked := map[[2]string]bool{}
+	for _, link := range m.Links {
+		pair := [2]string{link.From, link.To}
+		if m.Device(link.From) == nil || m.Device(link.To) == nil || link.From == link.To || linked[pair] {
+			return fmt.Errorf("the link from %q to %q is repeated, or does not join two of the devices", link.From, link.To)
+		}
+		if link.Latency < 0 || link.BytesPerSecond <= 0 {
+			return fmt.Errorf("the link from %q to %q needs a latency_ns of 0 or more and a positive bytes_per_second",
+				link.From, link.To)
+		}
+		linked[pair] = true
+	}
+	for _, from := range m.Devices {
+		for _, to := range m.Devices {
+			if from.Name != to.Name && !linked[[2]string{from.Name, to.Name}] {
+				return fmt.Errorf("there is no link from %q to %q", from.Name, to.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (d *Device) check() error {
+	_, hasDefault := d.Kernels[DefaultFamily]
+	switch {
+	case d.Name == "" || d.Kind == "":
+		return errors.New("needs a name and a kind")
+	case d.Source != Prior && d.Source != Calibrated:
+		return fmt.Errorf("source is %q, wants %q or %q", d.Source, Prior, Calibrated)
+	case d.Confidence != Low && d.Confidence != Medium && d.Confidence != High:
+		return fmt.Errorf("confidence is %q, wants %q, %q or %q", d.Confidence, Low, Medium, High)
+	case d.Index < 0 || d.Threads < 0 || d.Memory < 0 || d.AllocationRate < 0 || d.PrepareRate < 0:
+		return fmt.Errorf("index, threads, memory or a rate: %w", ErrNegative)
+	case !hasDefault:
+		return fmt.Errorf("kernels has no entry %q", DefaultFamily)
+	}
+	if _, err := d.Region.Total(1); err != nil {
+		return fmt.Errorf("region: %w", err)
+	}
+	for _, family := range slices.Sorted(maps.Keys(d.Kernels)) {
+		if r := d.Kernels[family]; r.Compile < 0 || r.Overhead < 0 || !(r.FMAPerSecond > 0 && r.BytesPerSecond > 0) {
+			return fmt.Errorf("kernels %q: times must not be negative, and fma_per_second and bytes_per_second must be positive", family)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,152 @@
+package specialize
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/ir"
+)
+
+// Unbound lists what is missing for every input to have a shape.
+type Unbound struct {
+	Dims   []string // named dimensions without a size
+	Inputs []string // inputs with an unnamed dimension, or no declared shape
+}
+
+// Bind works out the types of g's inputs from sizes for named dimensions and shapes for whole inputs.
+// The binding is complete only if nothing is unbound.
+func Bind(g *ir.Graph, dims map[string]int, shapes map[string]ir.Shape) (Binding, *Unbound, error) {
+	declared := dimNames(g)
+	if err := checkNames(g, declared, dims, shapes); err != nil {
+		return Binding{}, nil, err
+	}
+	b := Binding{Inputs: make([]ir.Type, len(g.Inputs)), Dims: map[string]int{}}
+	for i, port := range g.Inputs {
+		if shape, ok := shapes[port.Name]; ok {
+			b.Inputs[i] = ir.Type{DType: port.Signature.DType, Shape: shape}
+			if !port.Signature.Matches(b.Inputs[i]) {
+				return Binding{}, nil, fmt.Errorf("input %q is %v, which shape %v does not fit", port.Name, port.Signature, shape)
+			}
+			learn(b.Dims, port.Signature, shape)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(dims)) {
+		if size, ok := b.Dims[name]; ok && size != dims[name] {
+			return Binding{}, nil, fmt.Errorf("dimension %q is bound to %d, but a given shape has %d", name, dims[name], size)
+		}
+		b.Dims[name] = dims[name]
+	}
+	var unbound Unbound
+	for i, port := range g.Inputs {
+		if !b.Inputs[i].Known() {
+			b.Inputs[i] = resolve(port, b.Dims, declared, &unbound)
+		}
+	}
+	if len(unbound.Dims)+len(unbound.Inputs) > 0 {
+		return b, &Unbound{lo.Uniq(unbound.Dims), lo.Uniq(unbound.Inputs)}, nil
+	}
+	return b, nil, nil
+}
+
+// resolve returns the type of an input, or else the zero Type after noting what is missing.
+func resolve(port ir.Port, sizes map[string]int, declared []string, unbound *Unbound) ir.Type {
+	t := ir.Type{DType: port.Signature.DType, Shape: make(ir.Shape, len(port.Signature.Dims))}
+	complete := !port.Signature.AnyRank
+	if !complete {
+		unbound.Inputs = append(unbound.Inputs, port.Name)
+	}
+	for axis, dim := range port.Signature.Dims {
+		size, ok := sizeOf(dim, sizes)
+		t.Shape[axis], complete = size, complete && ok
+		switch {
+		case ok:
+		case dim.Name == "":
+			unbound.Inputs = append(unbound.Inputs, port.Name)
+		default:
+			// "past + 1" follows from "past", but "batch-size" is just a name.
+			needs, _ := lo.Difference(variables(dim.Name), lo.Keys(sizes))
+			if len(needs) == 0 || !lo.Every(declared, needs) {
+				needs = []string{dim.Name}
+			}
+			unbound.Dims = append(unbound.Dims, needs...)
+		}
+	}
+	if !complete {
+		return ir.Type{}
+	}
+	return t
+}
+
+func dimNames(g *ir.Graph) []string {
+	var names []string
+	for _, port := range g.Inputs {
+		for _, dim := range port.Signature.Dims {
+			if dim.Size < 0 && dim.Name != "" {
+				names = append(names, dim.Name)
+			}
+		}
+	}
+	return lo.Uniq(names)
+}
+
+func checkNames(g *ir.Graph, declared []string, dims map[string]int, shapes map[string]ir.Shape) error {
+	for _, name := range slices.Sorted(maps.Keys(dims)) {
+		inUse := func(dim string) bool { return dim == name || slices.Contains(variables(dim), name) }
+		if !slices.ContainsFunc(declared, inUse) {
+			return fmt.Errorf("no input has a dimension %q; the named dimensions are: %s", name, List(declared))
+		}
+		if dims[name] < 0 {
+			return fmt.Errorf("dimension %q cannot be %d", name, dims[name])
+		}
+	}
+	inputs := lo.Map(g.Inputs, func(p ir.Port, _ int) string { return p.Name })
+	for _, name := range slices.Sorted(maps.Keys(shapes)) {
+		if !slices.Contains(inputs, name) {
+			return fmt.Errorf("there is no input %q; the inputs are: %s", name, List(inputs))
+		}
+	}
+	return nil
+}
+
+// List quotes and joins names for a message.
+func List(names []string) string {
+	quoted := lo.Map(names, func(name string, _ int) string { return fmt.Sprintf("%q", name) })
+	return cmp.Or(strings.Join(quoted, ", "), "none")
+}
+
+// learn notes the sizes that shape gives to named dimensions that have none yet.
+func learn(sizes map[string]int, s ir.Signature, shape ir.Shape) {
+	for axis, dim := range s.Dims {
+		if _, ok := sizes[dim.Name]; !ok && dim.Size < 0 && dim.Name != "" && axis < len(shape) {
+			sizes[dim.Name] = shape[axis]
+		}
+	}
+}
+
+// For returns the binding for inputs of these types.
+func For(g *ir.Graph, inputs []ir.Type) Binding {
+	b := Binding{Inputs: inputs, Dims: map[string]int{}}
+	for i, port := range g.Inputs {
+		learn(b.Dims, port.Signature, inputs[i].Shape)
+	}
+	return b
+}
+
+// Conflict reports an input that gives a named dimension another size than the binding does.
+// Exporters reuse names for unrelated sizes, so this only explains a failure to specialize.
+func (b Binding) Conflict(g *ir.Graph) error {
+	for i, port := range g.Inputs {
+		for axis, dim := range port.Signature.Dims {
+			if size, ok := sizeOf(dim, b.Dims); ok && size != b.Inputs[i].Shape[axis] {
+				return fmt.Errorf("input %q has shape %v, but its dimension %q is %d in an earlier axis or input",
+					port.Name, b.Inputs[i].Shape, dim.Name, size)
+			}
+		}
+	}
+	return nil
+}

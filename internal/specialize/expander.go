@@ -1,0 +1,173 @@
+package specialize
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/internal/ref"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
+)
+
+const (
+	// maxDepth bounds composites and branches within each other.
+	maxDepth = 256
+	// maxKnown is the most elements in any tensor that is read to work out a shape before the graph runs.
+	maxKnown = 1 << 20
+)
+
+// expander implements [op.Expander] for one node. A method that does not return unwinds to run,
+// by a panic with a failure or a *deferral.
+type expander struct {
+	*specializer
+	source *ir.Node
+	added  []*ir.Node
+}
+
+type failure struct{ error }
+
+func (x *expander) run(in []*ir.Value) (out []*ir.Value, deferred *deferral, err error) {
+	depth := x.depth
+	defer func() {
+		x.depth = depth
+		switch cause := recover().(type) {
+		case nil:
+		case *deferral:
+			deferred = cause
+		case failure:
+			err = cause.error
+		default: // ops come from third parties too
+			err = fmt.Errorf("cannot be applied to %v: %v", ir.Types(in), cause)
+		}
+	}()
+	out = x.ApplyAll(x.source.Op, in...)
+	if len(out) < x.Outputs() || slices.Contains(out[:x.Outputs()], nil) {
+		return nil, nil, fmt.Errorf("does not have %d outputs", x.Outputs())
+	}
+	return out[:x.Outputs()], nil, nil
+}
+
+func (x *expander) check(err error) {
+	if err != nil {
+		panic(failure{err})
+	}
+}
+
+func (x *expander) Failf(format string, args ...any) { x.check(fmt.Errorf(format, args...)) }
+
+func (x *expander) Outputs() int { return len(x.source.Outputs) }
+
+func (x *expander) Size(d ir.Dim) (int, bool) { return sizeOf(d, x.binding.Dims) }
+
+func (x *expander) Const(t *ir.Tensor) *ir.Value {
+	x.check(t.Check())
+	return x.out.NewConst(x.source.Name, ir.NewConstant(t))
+}
+
+func (x *expander) Apply(o ir.Op, in ...*ir.Value) *ir.Value { return x.ApplyAll(o, in...)[0] }
+
+func (x *expander) ApplyAll(o ir.Op, in ...*ir.Value) []*ir.Value {
+	switch o := o.(type) {
+	case ir.Primitive:
+		return x.primitive(o, in)
+	case op.Composite:
+		if x.depth++; x.depth > maxDepth {
+			x.Failf("nesting is %w (%d)", ir.ErrLimit, maxDepth)
+		}
+		out := o.Expand(x, in)
+		x.depth--
+		return out
+	}
+	panic(failure{fmt.Errorf("%T is neither a primitive nor a composite", o)})
+}
+
+func (x *expander) primitive(o ir.Primitive, in []*ir.Value) []*ir.Value {
+	if i := slices.Index(in, nil); i >= 0 {
+		x.Failf("input %d is missing", i)
+	}
+	if len(x.out.Nodes) >= ir.MaxNodes {
+		x.Failf("the number of nodes is %w (%d)", ir.ErrLimit, ir.MaxNodes)
+	}
+	n, err := x.out.NewTyped(x.source.Name, o, slices.Clone(in)...)
+	x.check(err)
+	out := slices.Clone(n.Outputs)
+	if !slices.ContainsFunc(out, func(v *ir.Value) bool { return v.Shape.Len() > 0 }) {
+		// Providers are spared nodes with nothing to write.
+		for i, v := range out {
+			out[i] = x.Const(&ir.Tensor{Type: v.Type})
+		}
+		return out
+	}
+	n.Sources, n.Pin = x.source.Sources, x.source.Pin
+	x.out.Nodes = append(x.out.Nodes, n)
+	x.added = append(x.added, n)
+	return out
+}
+
+func (x *expander) Inline(g *ir.Graph, in []*ir.Value) []*ir.Value {
+	out, err := x.inline(g, in)
+	x.check(err)
+	return out
+}
+
+func (x *expander) inline(g *ir.Graph, in []*ir.Value) ([]*ir.Value, error) {
+	if err := ir.Verify(g); err != nil {
+		return nil, err
+	}
+	if len(in) != len(g.Inputs) || slices.Contains(in, nil) {
+		return nil, fmt.Errorf("its graph has %d inputs, but %d are given", len(g.Inputs), len(in))
+	}
+	return x.graph(g, in, x.source)
+}
+
+func (x *expander) Known(v *ir.Value) *ir.Tensor {
+	if v == nil {
+		return nil
+	}
+	t, ok := x.known[v]
+	if !ok && (x.binding.Contents != nil || v.Shape.Len() <= maxKnown) {
+		x.evaluate(v)
+		t = x.known[v]
+	}
+	return t
+}
+
+// evaluate records the contents of v, or that they are not known.
+func (x *expander) evaluate(v *ir.Value) {
+	x.known[v] = nil
+	switch n := v.Producer; {
+	case v.Const != nil:
+		t, err := ref.Load(v.Const)
+		x.check(err)
+		x.known[v] = t
+	case n == nil && x.binding.Contents != nil:
+		if i := slices.IndexFunc(x.out.Inputs, func(p ir.Port) bool { return p.Value == v }); i >= 0 {
+			x.known[v] = x.binding.Contents(i)
+		}
+	case n != nil && !n.Deferred && evaluable(n.Op):
+		in := make([]*ir.Tensor, len(n.Inputs))
+		for i, input := range n.Inputs {
+			if in[i] = x.Known(input); in[i] == nil {
+				return
+			}
+		}
+		out, err := ref.Apply(n.Op.(ir.Primitive), in)
+		x.check(err)
+		for i, output := range n.Outputs {
+			x.known[output] = out[i]
+		}
+	}
+}
+
+func (x *expander) Defer(bounds ...ir.Type) []*ir.Value {
+	if x.binding.Contents != nil {
+		x.check(errors.New("its shape depends on an operator that has no kernel"))
+	}
+	d := &deferral{}
+	for _, t := range bounds {
+		x.check(t.Check())
+		d.atBounds = append(d.atBounds, x.out.NewValue(x.source.Name, t))
+	}
+	panic(d)
+}

@@ -1,0 +1,189 @@
+// Package specialize turns a graph of composites with named dimensions into a graph of primitives with concrete types.
+package specialize
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// Binding is what a graph is specialized for.
+type Binding struct {
+	Inputs []ir.Type
+	Dims   map[string]int // the sizes of named dimensions, for ops that declare their outputs
+	// Contents, if set, gives an input's data. No node is then deferred.
+	Contents func(input int) *ir.Tensor
+	// Pin, if set, gives the device that a node of this name is pinned to, or "".
+	Pin func(node string) string
+}
+
+// Graph returns g specialized for b. It leaves g as it is.
+func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
+	s := &specializer{
+		binding: b,
+		out:     &ir.Graph{Name: g.Name},
+		names:   make(map[string]bool, 2*len(g.Nodes)),
+		known:   map[*ir.Value]*ir.Tensor{},
+		shadows: map[*ir.Value]*ir.Value{},
+	}
+	if len(b.Inputs) != len(g.Inputs) {
+		return nil, fmt.Errorf("the graph has %d inputs, but %d are given", len(g.Inputs), len(b.Inputs))
+	}
+	inputs := make([]*ir.Value, len(g.Inputs))
+	for i, port := range g.Inputs {
+		if err := b.Inputs[i].Check(); err != nil {
+			return nil, fmt.Errorf("input %q: %w", port.Name, err)
+		}
+		inputs[i] = s.out.AddInput(port.Name, b.Inputs[i].Signature())
+	}
+	for _, n := range g.Nodes {
+		s.names[n.Name] = true
+	}
+	outputs, err := s.graph(g, inputs, nil)
+	if err != nil {
+		return nil, err
+	}
+	for i, port := range g.Outputs {
+		s.out.AddOutput(port.Name, outputs[i])
+	}
+	return s.out, nil
+}
+
+type specializer struct {
+	binding Binding
+	out     *ir.Graph
+	names   map[string]bool
+	known   map[*ir.Value]*ir.Tensor // nil for a value that is known not to be known
+	shadows map[*ir.Value]*ir.Value  // for each bounded value, what it would be at its bound
+	depth   int
+}
+
+// graph adds the nodes of g, which is the whole graph or else a branch of the node parent.
+func (s *specializer) graph(g *ir.Graph, inputs []*ir.Value, parent *ir.Node) ([]*ir.Value, error) {
+	values := make([]*ir.Value, g.ValueCount())
+	for i, port := range g.Inputs {
+		values[port.Value.ID] = inputs[i]
+	}
+	lookUp := func(v *ir.Value) *ir.Value {
+		if v == nil {
+			return nil
+		}
+		if values[v.ID] == nil && v.Const != nil {
+			values[v.ID] = s.out.NewConst(v.Name, v.Const)
+		}
+		return values[v.ID]
+	}
+	for _, n := range g.Nodes {
+		in := make([]*ir.Value, len(n.Inputs))
+		for i, v := range n.Inputs {
+			in[i] = lookUp(v)
+		}
+		source := s.adopt(n, parent)
+		out, err := s.node(&source, in)
+		if err != nil {
+			return nil, fmt.Errorf("node %q (%s): %w", n.Name, source.Sources[0].Op, err)
+		}
+		for i, v := range n.Outputs {
+			values[v.ID] = out[i]
+		}
+	}
+	outputs := make([]*ir.Value, len(g.Outputs))
+	for i, port := range g.Outputs {
+		outputs[i] = lookUp(port.Value)
+	}
+	return outputs, nil
+}
+
+// adopt returns n with the name, sources and pin that its expansion inherits.
+func (s *specializer) adopt(n, parent *ir.Node) ir.Node {
+	source := *n
+	if len(n.Sources) == 0 {
+		source.Sources = []ir.Source{{Name: n.Name, Op: n.Op.Name()}}
+	}
+	if parent != nil {
+		source.Name, source.Pin = s.uniqueName(parent.Name+"/"+n.Name, 0), parent.Pin
+	} else if s.binding.Pin != nil {
+		if pin := s.binding.Pin(n.Name); pin != "" {
+			source.Pin = pin
+		}
+	}
+	return source
+}
+
+// node adds what n comes to for these inputs, and returns its outputs.
+func (s *specializer) node(n *ir.Node, in []*ir.Value) ([]*ir.Value, error) {
+	if slices.ContainsFunc(in, func(v *ir.Value) bool { return v != nil && v.Bounded }) {
+		return s.deferred(n, in, s.priceAtBounds(n, in)), nil
+	}
+	start := len(s.out.Nodes)
+	x := &expander{specializer: s, source: n}
+	out, deferral, err := x.run(in)
+	if err != nil {
+		return nil, err
+	}
+	if deferral != nil {
+		s.out.Nodes = s.out.Nodes[:start]
+		return s.deferred(n, in, deferral), nil
+	}
+	s.name(n, x.added, out)
+	return out, nil
+}
+
+// name gives the source's name to the node that does most of its work, and the source's value names to the outputs.
+func (s *specializer) name(source *ir.Node, added []*ir.Node, out []*ir.Value) {
+	main := Main(added)
+	for i, n := range added {
+		if n != main {
+			n.Name = s.uniqueName(source.Name, i+1)
+		}
+		for j, v := range n.Outputs {
+			if k := slices.Index(out, v); k >= 0 {
+				v.Name = source.Outputs[k].Name
+			} else if v.Name = n.Name + ":" + strconv.Itoa(j); j == 0 && n != main {
+				v.Name = n.Name
+			}
+		}
+	}
+}
+
+// uniqueName returns the first free name among base#number, base#(number+1) and so on. Number 0 is base itself.
+func (s *specializer) uniqueName(base string, number int) string {
+	for ; ; number++ {
+		name := base
+		if number > 0 {
+			name += "#" + strconv.Itoa(number)
+		}
+		if !s.names[name] {
+			s.names[name] = true
+			return name
+		}
+	}
+}
+
+// Main returns the node that a group is named after: the last of those that do the heaviest kind of work.
+func Main(nodes []*ir.Node) *ir.Node {
+	var main *ir.Node
+	for _, n := range nodes {
+		if main == nil || weight(n.Op) >= weight(main.Op) {
+			main = n
+		}
+	}
+	return main
+}
+
+func weight(op ir.Op) int {
+	switch op.(type) {
+	case ir.View:
+		return 0
+	case core.Strided:
+		return 1
+	case core.Fn, core.Cast, core.Map:
+		return 2
+	case core.MatMul, core.Conv, core.ConvTranspose, core.Attention, core.LSTM, core.GRU:
+		return 4
+	}
+	return 3
+}
