@@ -1,0 +1,242 @@
+package onnx
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
+)
+
+// importer turns one decoded model into a graph. It keeps its first error and goes on,
+// so that it finds every unsupported operator.
+type importer struct {
+	tensors     *store
+	functions   map[functionID]*functionProto
+	sizes       map[*functionProto]int
+	registered  map[operatorID]func(*Attributes) (ir.Op, error)
+	dimensions  []string // the names in the inputs' shapes
+	unsupported unsupported
+	err         error
+}
+
+// target is a graph under construction.
+type target struct {
+	*ir.Graph
+	nodeNames, valueNames *names
+}
+
+// scope imports the nodes of a graph, or of one call of a function, into a target.
+type scope struct {
+	*importer
+	target
+	proto     *graphProto
+	opset     int
+	prefix    string            // of the names in a function
+	renamed   map[string]string // what the caller names a function's outputs
+	arguments []*attributeProto // of the enclosing function
+	values    map[string]*ir.Value
+}
+
+func newImporter(model *modelProto, tensors *store) *importer {
+	return &importer{
+		tensors:     tensors,
+		functions:   model.functions,
+		sizes:       map[*functionProto]int{},
+		registered:  map[operatorID]func(*Attributes) (ir.Op, error){},
+		unsupported: unsupported{},
+	}
+}
+
+func (im *importer) failf(format string, args ...any) {
+	if im.err == nil {
+		im.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (im *importer) newScope(proto *graphProto, opset int) *scope {
+	into := target{&ir.Graph{Name: proto.name}, newNames(), newNames()}
+	for _, name := range slices.Concat(proto.inputs, proto.captured, lo.Keys(proto.initializers)) {
+		into.valueNames.reserve(name)
+	}
+	for _, n := range proto.nodes {
+		into.nodeNames.reserve(n.name)
+		for _, name := range n.outputs {
+			into.valueNames.reserve(name)
+		}
+	}
+	return &scope{importer: im, target: into, proto: proto, opset: opset, values: map[string]*ir.Value{}}
+}
+
+func (im *importer) mainGraph(model *modelProto) *ir.Graph {
+	s := im.newScope(model.graph, model.opsets[""])
+	for _, name := range s.proto.inputs {
+		if lo.HasKey(s.proto.initializers, name) {
+			continue
+		}
+		declared := s.proto.types[name]
+		if declared.err != nil {
+			s.failf("input %q: %w", name, declared.err)
+		}
+		for _, dim := range declared.Dims {
+			if dim.Name != "" {
+				im.dimensions = append(im.dimensions, dim.Name)
+			}
+		}
+		s.define(name, s.AddInput(s.valueNames.claim(name), declared.Signature))
+	}
+	if len(s.proto.outputs) == 0 {
+		s.failf("the graph has no outputs")
+	}
+	return s.finish(lo.Uniq(s.proto.outputs))
+}
+
+// branch imports a graph whose inputs are the outer values that its node captures.
+func (s *scope) branch(proto *graphProto, captured []string) *ir.Graph {
+	inner := s.newScope(proto, s.opset)
+	inner.arguments = s.arguments
+	used := lo.Keyify(proto.captured)
+	for _, name := range captured {
+		if omitted := s.value(name) == nil; omitted && lo.HasKey(used, name) {
+			inner.values[name] = nil
+		} else if lo.HasKey(used, name) {
+			inner.define(name, inner.AddInput(inner.valueNames.claim(name), ir.Signature{AnyRank: true}))
+		} else if !omitted {
+			inner.AddInput(inner.valueNames.invent(name), ir.Signature{AnyRank: true})
+		}
+	}
+	return inner.finish(proto.outputs)
+}
+
+func (s *scope) finish(outputs []string) *ir.Graph {
+	s.addNodes()
+	portNames := newNames()
+	for _, name := range outputs {
+		port := ir.Port{Name: portNames.claim(name), Value: s.value(name)}
+		if port.Value == nil {
+			s.failf("output %q is not made by any node", name)
+		}
+		if declared := s.proto.types[name]; declared.err == nil {
+			port.Signature = declared.Signature
+		}
+		s.Outputs = append(s.Outputs, port)
+	}
+	return s.Graph
+}
+
+func (s *scope) define(name string, v *ir.Value) {
+	if lo.HasKey(s.values, name) || lo.HasKey(s.proto.initializers, name) {
+		s.failf("the value %q is defined twice", name)
+	}
+	if name != "" {
+		s.values[name] = v
+	}
+}
+
+// value returns the named value, or nil for an omitted one. It decodes an initializer when first asked.
+func (s *scope) value(name string) *ir.Value {
+	if v, defined := s.values[name]; defined || name == "" {
+		return v
+	}
+	message, initialized := s.proto.initializers[name]
+	if !initialized {
+		s.failf("the value %q is used but never defined", s.prefix+name)
+		return nil
+	}
+	c, err := s.tensors.constant(message)
+	if err != nil {
+		s.failf("tensor %q: %w", name, err)
+		c = &ir.Constant{}
+	}
+	s.values[name] = s.NewConst(s.valueNames.claim(name), c)
+	return s.values[name]
+}
+
+// valueName returns the name in the graph for a value that a node of this scope makes.
+func (s *scope) valueName(name string) string {
+	if outer, isOutput := s.renamed[name]; isOutput {
+		return outer
+	}
+	if s.prefix != "" {
+		return s.valueNames.invent(s.prefix + name)
+	}
+	return s.valueNames.claim(name)
+}
+
+func (s *scope) addNodes() {
+	order, err := s.proto.order()
+	if err != nil {
+		s.failf("%w", err)
+	}
+	for _, position := range order {
+		proto := s.proto.nodes[position]
+		n := &node{scope: s, proto: proto, Attributes: newAttributes(s.resolve(proto.attributes), s.tensors)}
+		if proto.name != "" && s.prefix == "" {
+			n.name = s.nodeNames.claim(proto.name)
+		} else {
+			n.name = s.nodeNames.invent(s.prefix + cmp.Or(proto.name, proto.operator+"_"+strconv.Itoa(position)))
+		}
+		for _, name := range proto.inputs {
+			n.inputs = append(n.inputs, s.value(name))
+		}
+		if s.addNode(n); n.err != nil {
+			s.failf("node %q (%s): %w", n.name, proto.operatorID, n.err)
+		}
+	}
+}
+
+func (s *scope) addNode(n *node) {
+	id := n.proto.operatorID
+	convert, standard := operators[id.operator]
+	switch standard = standard && id.domain == ""; {
+	case s.registered[id] != nil:
+		operation, err := s.registered[id](&n.Attributes)
+		if err != nil || operation == nil {
+			n.failf("%w", cmp.Or(err, errNoOp))
+		}
+		n.add(operation)
+		return
+	case s.functions[n.proto.functionID] != nil:
+		s.inline(n, s.functions[n.proto.functionID])
+		return
+	case id == operatorID{"", "Constant"}:
+		n.addConstant()
+	case id == operatorID{"", "If"}:
+		n.add(n.choice())
+	case standard:
+		n.add(convert(n))
+	default:
+		n.add(s.unknown(n))
+		return
+	}
+	n.checkUnderstood()
+}
+
+// unknown returns the op for an operator that berth does not know, and reports it unless its outputs are declared.
+func (s *scope) unknown(n *node) ir.Op {
+	unknown := op.Unknown{Operator: n.proto.operatorID.String()}
+	n.capture()
+	for _, name := range n.outputs() {
+		declared := s.proto.types[name]
+		if name == "" {
+			declared.Signature = ir.Type{DType: ir.Float32, Shape: ir.Shape{0}}.Signature()
+		}
+		if declared.err != nil || !declared.DType.Valid() || declared.AnyRank || !lo.EveryBy(declared.Dims, s.bindable) {
+			s.unsupported.add(unknown.Operator, n.name)
+			break
+		}
+		unknown.Outputs = append(unknown.Outputs, declared.Signature)
+	}
+	return unknown
+}
+
+// bindable reports whether a dimension is fixed, or is stated in terms of the inputs' dimensions.
+func (im *importer) bindable(dim ir.Dim) bool {
+	terms := strings.FieldsFunc(dim.Name, func(r rune) bool { return strings.ContainsRune(" +-*/%(),", r) })
+	return dim.Size >= 0 || slices.Contains(im.dimensions, dim.Name) || lo.Some(im.dimensions, terms)
+}

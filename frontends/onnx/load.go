@@ -1,0 +1,104 @@
+// Package onnx imports ONNX models, and reads and writes ONNX tensor files.
+//
+// A model is mapped, not read: its weights stay in their files until they are needed to run it,
+// so those files must not change while the graph is in use.
+package onnx
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/berth/berth/internal/mapped"
+	"github.com/berth/berth/ir"
+)
+
+// Limits far above real models, beside those of package ir. Past them Load fails with [ir.ErrLimit].
+const (
+	maxNesting    = 64      // graphs and function calls inside each other
+	maxList       = 1 << 20 // inputs or outputs of a node, and entries of an attribute
+	maxAttributes = 256     // of a node
+)
+
+var (
+	// ErrNotONNX reports a file of another kind.
+	ErrNotONNX = errors.New("not an ONNX model")
+	// ErrDamaged reports a file that starts as ONNX but cannot be decoded.
+	ErrDamaged = errors.New("truncated or damaged")
+)
+
+// Option changes how a model is imported.
+type Option func(*importer)
+
+// WithOperator imports the nodes of an operator as the op that convert returns: an op.Composite, or an
+// [ir.Evaluator] that brings its own kernel. The standard domain is "". It overrides berth's own operators.
+func WithOperator(domain, operator string, convert func(*Attributes) (ir.Op, error)) Option {
+	return func(im *importer) { im.registered[newOperatorID(domain, operator)] = convert }
+}
+
+// Load imports the model in a file. External data is looked for in the model's folder.
+//
+// An unknown operator whose output types the model declares becomes an op.Unknown.
+// All other unknown operators are listed in one [UnsupportedError].
+func Load(path string, options ...Option) (*ir.Graph, error) {
+	file, err := mapped.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer runtime.KeepAlive(file)
+	graph, err := load(file.Bytes(), &store{path: path, file: file}, options)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	file.Evict(0, len(file.Bytes()))
+	return graph, nil
+}
+
+func load(data []byte, tensors *store, options []Option) (*ir.Graph, error) {
+	if kind := otherKind(data); kind != "" {
+		return nil, fmt.Errorf("%w: it is %s", ErrNotONNX, kind)
+	}
+	var d decoder
+	model := d.model(data)
+	switch {
+	case model.graph == nil && (d.err == nil && len(model.opsets) == 0 || !model.versioned):
+		return nil, ErrNotONNX
+	case d.err != nil:
+		return nil, d.err
+	case model.graph == nil || len(model.opsets) == 0:
+		return nil, fmt.Errorf("%w: it lacks a graph or an opset version", ErrDamaged)
+	}
+	im := newImporter(model, tensors)
+	for _, option := range options {
+		option(im)
+	}
+	if _, err := im.countNodes(model.graph, 0); err != nil {
+		return nil, err
+	}
+	graph := im.mainGraph(model)
+	if err := cmp.Or(im.unsupported.orNil(), im.err); err != nil {
+		return nil, err
+	}
+	return graph, nil
+}
+
+// otherKind names the files that are often taken for a model.
+func otherKind(data []byte) string {
+	if len(data) == 0 {
+		return "empty"
+	}
+	for _, kind := range [...]struct{ prefix, name string }{
+		{"version https://git-lfs", `a Git LFS pointer; fetch the model with "git lfs pull"`},
+		{"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export that with torch.onnx.export"},
+		{"\x80\x02", "a Python pickle, such as a PyTorch checkpoint; export that with torch.onnx.export"},
+		{"\x1f\x8b", "compressed with gzip"},
+		{"GGUF", "a GGUF file"},
+	} {
+		if bytes.HasPrefix(data, []byte(kind.prefix)) {
+			return kind.name
+		}
+	}
+	return ""
+}
