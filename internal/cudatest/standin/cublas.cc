@@ -1,0 +1,142 @@
+// A model of cuBLAS: each product is one kernel node, a plain column-major loop that sums in float32.
+#include <cublas_v2.h>
+#include <immintrin.h>
+
+#include <bit>
+
+#include "driver.h"
+
+using namespace standin;
+
+struct cublasContext {
+  void* registered = nullptr;
+  CUstream stream = nullptr;
+  bool has_workspace = false;
+};
+
+namespace {
+
+struct Matrix {
+  const void* data;
+  bool half, transposed;
+  long leading, stride;
+
+  long index(long batch, long row, long column) const {
+    return batch * stride + (transposed ? row * leading + column : column * leading + row);
+  }
+  float get(long batch, long row, long column) const {
+    long at = index(batch, row, column);
+    return half ? _cvtsh_ss(static_cast<const uint16_t*>(data)[at]) : static_cast<const float*>(data)[at];
+  }
+  void set(long batch, long row, long column, float value) const {
+    long at = index(batch, row, column);
+    if (half) {
+      ((uint16_t*)data)[at] = _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
+    } else {
+      ((float*)data)[at] = value;
+    }
+  }
+};
+
+struct Product {
+  long m, n, k, batches;
+  Matrix a, b, c;
+  float alpha, beta;
+  bool tf32;
+
+  float input(float value) const { return tf32 ? std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0x1fffu) : value; }
+
+  void run(float* __restrict packed, float* __restrict sums) const {
+    for (long batch = 0; batch < batches; batch++) {
+      for (long row = 0; row < m; row++) {
+        for (long depth = 0; depth < k; depth++) packed[depth * m + row] = input(a.get(batch, row, depth));
+      }
+      for (long column = 0; column < n; column++) {
+        std::fill_n(sums, m, 0);
+        for (long depth = 0; depth < k; depth++) {
+          float factor = input(b.get(batch, depth, column));
+          for (long row = 0; row < m; row++) sums[row] += packed[depth * m + row] * factor;
+        }
+        for (long row = 0; row < m; row++) {
+          c.set(batch, row, column, alpha * sums[row] + (beta == 0 ? 0 : beta * c.get(batch, row, column)));
+        }
+      }
+    }
+  }
+};
+
+cublasStatus_t library_call(const char* name, int rules, const std::function<CUresult()>& body) {
+  switch (call(name, in_context | rules, body)) {
+    case CUDA_SUCCESS: return CUBLAS_STATUS_SUCCESS;
+    case CUDA_ERROR_INVALID_VALUE: return CUBLAS_STATUS_INVALID_VALUE;
+    case CUDA_ERROR_OUT_OF_MEMORY: return CUBLAS_STATUS_ALLOC_FAILED;
+    case CUDA_ERROR_NOT_SUPPORTED: return CUBLAS_STATUS_NOT_SUPPORTED;
+    default: return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
+}
+
+}  // namespace
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  return library_call(__func__, unsafe, [&] {
+    *handle = new cublasContext;
+    return state.libraries.add(&(*handle)->registered, current_context());
+  });
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  return library_call(__func__, unsafe | releases, [&] {
+    drain_context(current_context());
+    return state.libraries.remove(std::unique_ptr<cublasContext>(handle)->registered);
+  });
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return library_call(__func__, anywhere, [&] {
+    handle->stream = stream, handle->has_workspace = false;
+    return CUDA_SUCCESS;
+  });
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  return library_call(__func__, anywhere, [&] {
+    if (uintptr_t(workspace) % 256 || (bytes && !allocation_at(uintptr_t(workspace), bytes))) return CUDA_ERROR_INVALID_VALUE;
+    handle->has_workspace = bytes > 0;
+    return CUDA_SUCCESS;
+  });
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) {
+  return library_call(__func__, anywhere, [] { return CUDA_SUCCESS; });
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation,
+                                          int m, int n, int k, const void* alpha,
+                                          const void* a, cudaDataType a_type, int a_leading, long long a_stride,
+                                          const void* b, cudaDataType b_type, int b_leading, long long b_stride,
+                                          const void* beta,
+                                          void* c, cudaDataType c_type, int c_leading, long long c_stride,
+                                          int batches, cublasComputeType_t compute, cublasGemmAlgo_t) {
+  return library_call(__func__, anywhere, [&] {
+    bool half = a_type == CUDA_R_16F, tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (a_type != b_type || a_type != c_type || (!half && a_type != CUDA_R_32F) || (!tf32 && compute != CUBLAS_COMPUTE_32F)) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (m < 0 || n < 0 || k < 0 || batches < 0 || a_leading < std::max(1, a_operation ? k : m) ||
+        b_leading < std::max(1, b_operation ? n : k) || c_leading < std::max(1, m)) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (m == 0 || n == 0 || batches == 0) return CUDA_SUCCESS;
+    Product product{m, n, k, batches,
+                    {a, half, a_operation != CUBLAS_OP_N, a_leading, a_stride},
+                    {b, half, b_operation != CUBLAS_OP_N, b_leading, b_stride},
+                    {c, half, false, c_leading, c_stride},
+                    *static_cast<const float*>(alpha), *static_cast<const float*>(beta), tf32};
+    if (!handle->has_workspace) submit(handle->stream, {CU_GRAPH_NODE_TYPE_MEM_ALLOC, [] { return CUDA_SUCCESS; }});
+    auto run = [product] {
+      std::vector<float> packed(product.m * product.k), sums(product.m);
+      return guarded("a cuBLAS product", [&] { product.run(packed.data(), sums.data()); });
+    };
+    return submit(handle->stream, {CU_GRAPH_NODE_TYPE_KERNEL, run});
+  });
+}

@@ -1,0 +1,162 @@
+// A stand-in for libcuda that runs kernels on the host. It is stricter than the real driver wherever that shows a
+// mistake sooner. One lock covers every call, and work runs only when something waits for it.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernel/runtime.h"
+
+namespace standin {
+
+constexpr int device_count = 2;
+constexpr size_t max_shared_bytes = 227 << 10;
+constexpr int poison = 0xff;  // NaN as half and float, -1 as an integer
+
+struct Context {
+  int references = 0;
+  CUresult sticky = CUDA_SUCCESS;
+  size_t used_bytes = 0;
+};
+
+// One kernel, copy or fill: an item of a stream or a node of a graph.
+struct Work {
+  CUgraphNodeType type;
+  std::function<CUresult()> run;
+  int operands = 0;  // where a copy's or a fill's memory lives, which an update may not change
+};
+using Chain = std::vector<Work>;
+
+struct Stream {
+  Context* context;
+  std::deque<std::function<CUresult()>> queue;
+  uint64_t finished = 0;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  pthread_t capturer{};
+  Chain captured;
+  uintptr_t graph = 0;  // the handle that the capture will get
+  CUgraphNode last_node = nullptr;
+};
+
+struct Event {
+  std::shared_ptr<Stream> stream;
+  uint64_t position = 0;
+  double milliseconds = 0;
+};
+
+struct Graph {
+  Context* context;
+  std::shared_ptr<const Chain> chain;
+};
+
+struct Module {
+  Context* context;
+  std::vector<uintptr_t> functions;
+};
+
+struct Function {
+  Context* context;
+  std::string name;
+  const Entry* entry = nullptr;
+  unsigned max_threads = 1024;
+  size_t static_shared = 0, max_dynamic_shared = 0;
+};
+
+struct Allocation {
+  size_t bytes;
+  Context* device;  // null for pinned memory
+};
+
+uintptr_t new_handle();
+
+// Handles are never reused, so a stale one is always noticed.
+template <class T>
+struct Handles {
+  std::map<uintptr_t, std::shared_ptr<T>> live;
+
+  template <class Handle>
+  CUresult add(Handle* out, T value, uintptr_t handle = new_handle()) {
+    live[handle] = std::make_shared<T>(std::move(value));
+    *out = reinterpret_cast<Handle>(handle);
+    return CUDA_SUCCESS;
+  }
+  std::shared_ptr<T> find(const void* handle) {
+    auto found = live.find(uintptr_t(handle));
+    return found == live.end() ? nullptr : found->second;
+  }
+  CUresult remove(const void* handle) { return live.erase(uintptr_t(handle)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
+};
+
+// What a test has asked for.
+struct Settings {
+  std::string fail_name;  // empty for any call
+  long fail_countdown = 0;
+  CUresult fail_code = CUDA_SUCCESS;
+  std::string failed_name;
+  struct Update {
+    CUresult code;
+    int result, node, from_node;
+  };
+  std::deque<Update> updates;
+  bool reversed = false;
+  size_t memory_bytes = size_t(80) << 30;
+};
+
+struct State {
+  std::mutex mutex;
+  Context contexts[device_count];
+  Handles<Stream> streams;
+  Handles<Event> events;
+  Handles<Graph> graphs, executables;
+  Handles<Module> modules;
+  Handles<Function> functions;
+  Handles<Context*> libraries;
+  std::map<uintptr_t, Allocation> allocations;
+  std::map<std::string, long, std::less<>> calls;
+  Settings settings;
+};
+extern State& state;
+
+// What a call requires, and how it fails.
+enum Rules {
+  anywhere = 0,
+  in_context = 1,  // needs a live current context
+  unsafe = 2,      // breaks a capture on this thread
+  releases = 4,    // takes effect even when it reports failure, since the caller can do no more
+};
+
+// Every entry point is `return call(__func__, rules, body)`.
+CUresult call(const char* name, int rules, const std::function<CUresult()>& body);
+CUresult complain(CUresult code, const char* format, ...) __attribute__((format(printf, 2, 3)));
+bool is_sticky(CUresult code);
+Context* current_context();
+
+CUresult submit(CUstream handle, Work work);
+CUresult drain(Stream& stream, uint64_t position = UINT64_MAX);
+void drain_context(Context* context);
+bool invalidate_own_captures();
+CUgraphNode node_handle(uintptr_t graph, size_t index);
+
+const Allocation* allocation_at(uintptr_t address, size_t bytes);
+CUresult check_padding(Context* context);
+
+// Runs work, turning a fault of the processor or a call of fail into the error that a GPU would give.
+CUresult guarded(const char* what, const std::function<void()>& work);
+[[noreturn]] void fail(CUresult code, const char* why);
+
+void run_grid(const Entry& entry, const char* arguments, Extent grid, Extent block, size_t shared_bytes);
+
+// Compiles CUDA C for the host and loads it. Returns null after printing why not.
+void* load_for_host(const std::string& source, const std::vector<std::string>& kernels);
+
+}  // namespace standin

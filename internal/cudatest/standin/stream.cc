@@ -1,0 +1,130 @@
+// Streams and events. Queued work runs only when something waits for it, so a missing wait reads stale bytes.
+#include <chrono>
+
+#include "driver.h"
+
+using namespace standin;
+
+static bool invalidate(Stream& stream) {
+  if (stream.capture == CU_STREAM_CAPTURE_STATUS_NONE) return false;
+  stream.capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+  return true;
+}
+
+bool standin::invalidate_own_captures() {
+  bool any = false;
+  for (auto& [_, stream] : state.streams.live) any |= stream->capturer == pthread_self() && invalidate(*stream);
+  return any;
+}
+
+CUresult standin::submit(CUstream handle, Work work) {
+  auto stream = state.streams.find(handle);
+  if (!stream) return CUDA_ERROR_INVALID_HANDLE;
+  if (stream->context != current_context()) return complain(CUDA_ERROR_INVALID_HANDLE, "the stream's context is not current");
+  if (stream->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  if (stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    stream->captured.push_back(std::move(work));
+  } else {
+    stream->queue.push_back(std::move(work.run));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult standin::drain(Stream& stream, uint64_t position) {
+  CUresult& sticky = stream.context->sticky;
+  bool ran = false;
+  for (; stream.finished < position && !stream.queue.empty(); stream.finished++) {
+    auto run = std::move(stream.queue.front());
+    stream.queue.pop_front();
+    if (!sticky) sticky = run();
+    ran = true;
+  }
+  CUresult strayed = ran ? check_padding(stream.context) : CUDA_SUCCESS;
+  return sticky = sticky ? sticky : strayed;
+}
+
+void standin::drain_context(Context* context) {
+  for (auto& [_, stream] : state.streams.live) {
+    if (stream->context == context) drain(*stream);
+  }
+}
+
+// For the calls that a capturing stream does not allow.
+static CUresult uncaptured_call(const char* name, int rules, CUstream handle, const std::function<CUresult(Stream&)>& body) {
+  return call(name, in_context | rules, [&] {
+    auto stream = state.streams.find(handle);
+    if (!stream) return CUDA_ERROR_INVALID_HANDLE;
+    return invalidate(*stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : body(*stream);
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return call(__func__, in_context, [&] {
+    if (flags != CU_STREAM_NON_BLOCKING) return complain(CUDA_ERROR_NOT_SUPPORTED, "blocking streams are not modelled");
+    return state.streams.add(stream, {current_context()});
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  return uncaptured_call(__func__, releases, handle, [](Stream& stream) { return drain(stream); });
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+  return uncaptured_call(__func__, releases, handle, [&](Stream& stream) {
+    drain(stream);
+    return state.streams.remove(handle);
+  });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  return call(__func__, in_context, [&] { return state.events.add(event, {}); });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return call(__func__, in_context | releases, [&] { return state.events.remove(event); });
+}
+
+// Events inside a capture, and so forked captures, are not modelled.
+CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
+  return uncaptured_call(__func__, anywhere, stream_handle, [&](Stream& stream) {
+    auto event = state.events.find(handle);
+    if (!event) return CUDA_ERROR_INVALID_HANDLE;
+    stream.queue.push_back([event] {
+      auto now = std::chrono::steady_clock::now().time_since_epoch();
+      event->milliseconds = std::chrono::duration<double, std::milli>(now).count();
+      return CUDA_SUCCESS;
+    });
+    *event = {state.streams.find(stream_handle), stream.finished + stream.queue.size()};
+    return CUDA_SUCCESS;
+  });
+}
+
+static CUresult await(const Event& event) { return event.stream ? drain(*event.stream, event.position) : CUDA_SUCCESS; }
+
+CUresult cuEventSynchronize(CUevent handle) {
+  return call(__func__, in_context | releases, [&] {
+    auto event = state.events.find(handle);
+    return event ? await(*event) : CUDA_ERROR_INVALID_HANDLE;
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned) {
+  return uncaptured_call(__func__, anywhere, stream_handle, [&](Stream& stream) {
+    auto event = state.events.find(handle);
+    if (!event) return CUDA_ERROR_INVALID_HANDLE;
+    stream.queue.push_back([recorded = *event] { return await(recorded); });
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle, CUevent end_handle) {
+  return call(__func__, in_context, [&] {
+    auto start = state.events.find(start_handle), end = state.events.find(end_handle);
+    for (auto& event : {start, end}) {
+      if (!event || !event->stream) return CUDA_ERROR_INVALID_HANDLE;
+      if (event->stream->finished < event->position) return CUDA_ERROR_NOT_READY;
+    }
+    *milliseconds = float(end->milliseconds - start->milliseconds);
+    return CUDA_SUCCESS;
+  });
+}

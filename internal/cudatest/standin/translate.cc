@@ -1,0 +1,108 @@
+// Compiles CUDA C for the host. Macros in kernel/prelude.h do most of it; __shared__ declarations are rewritten here.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "driver.h"
+
+using std::string;
+
+static const string home = STANDIN_HOME;
+static const string compiler =
+    "g++ -std=c++17 -w -O2 -march=native -fPIC -fvisibility=hidden -fno-plt -fno-strict-aliasing -fno-math-errno "
+    "-ffp-contract=fast -fno-exceptions -fno-threadsafe-statics -fcf-protection=none -fsanitize=alignment "
+    "-fsanitize-undefined-trap-on-error";
+
+static bool in_name(char letter) { return isalnum(letter) || letter == '_'; }
+
+static size_t find_word(const string& text, const string& word, size_t from = 0) {
+  for (size_t at = text.find(word, from); at != text.npos; at = text.find(word, at + 1)) {
+    if ((at == 0 || !in_name(text[at - 1])) && !in_name(text[at + word.size()])) return at;
+  }
+  return text.npos;
+}
+
+static bool erase_word(string& text, const string& word) {
+  size_t at = find_word(text, word);
+  if (at != text.npos) text.erase(at, word.size());
+  return at != text.npos;
+}
+
+// The declared names are the last words, outside any brackets, of each comma-separated part.
+static std::vector<string> declared_names(const string& declaration) {
+  std::vector<string> names(1);
+  int brackets = 0, angles = 0;
+  for (size_t at = 0; at < declaration.size(); at++) {
+    char letter = declaration[at];
+    brackets += !!strchr("([{", letter) - !!strchr(")]}", letter);
+    if (!brackets) angles += (letter == '<') - (letter == '>');
+    if (brackets || angles) continue;
+    if (letter == ',') names.emplace_back();
+    string word;
+    for (; in_name(declaration[at]); at++) word += declaration[at];
+    if (word.empty()) continue;
+    if (word != "__attribute__") names.back() = word;
+    at--;
+  }
+  return names;
+}
+
+// Blocks run one at a time, so static storage can be shared memory, poisoned as each block first reaches it.
+static string rewrite_declaration(string declaration) {
+  erase_word(declaration, "__shared__");
+  erase_word(declaration, "static");
+  bool dynamic = erase_word(declaration, "extern");
+  std::vector<string> names = declared_names(declaration);
+  if (dynamic) {
+    size_t name = find_word(declaration, names[0]);
+    declaration.replace(name, declaration.find(']', name) + 1 - name, "(*const " + names[0] + ")");
+    return declaration + " = standin::DynamicShared{};";
+  }
+  string text = "static " + declaration + ";";
+  for (const string& name : names) {
+    text += "static unsigned long " + name + "_block_;";
+    text += "const bool " + name + "_fresh_ = standin::refresh(" + name + ", " + name + "_block_);";
+  }
+  return text;
+}
+
+static string rewrite_shared(string text) {
+  for (size_t at = 0; (at = find_word(text, "__shared__", at)) != text.npos;) {
+    size_t start = text.find_last_of(";{}", at) + 1, end = at;
+    for (int braces = 0; braces || text[end] != ';'; end++) braces += (text[end] == '{') - (text[end] == '}');
+    text.replace(start, end + 1 - start, rewrite_declaration(text.substr(start, end - start)));
+    at = start;
+  }
+  return text;
+}
+
+static bool compile(const string& source, const string& stem) {
+  auto run = [&](const string& arguments) { return system((compiler + " " + arguments).c_str()) == 0; };
+  auto quoted = [](const string& path) { return " '" + path + "' "; };
+  std::ofstream(stem + ".cc") << source;
+  if (!run("-E -P -include" + quoted(home + "/kernel/prelude.h") + quoted(stem + ".cc") + "-o" + quoted(stem + ".ii"))) return false;
+  std::stringstream preprocessed;
+  preprocessed << std::ifstream(stem + ".ii").rdbuf();
+  std::ofstream(stem + ".ii") << rewrite_shared(preprocessed.str());
+  return run("-shared" + quoted(stem + ".ii") + quoted(home + "/libcuda.so.1") + "-o" + quoted(stem + ".new")) &&
+         rename((stem + ".new").c_str(), (stem + ".so").c_str()) == 0;
+}
+
+void* standin::load_for_host(const string& kernel_source, const std::vector<string>& kernels) {
+  string source = kernel_source + "\n";
+  for (const string& name : kernels) source += "STANDIN_EXPORT(" + name + ")\n";
+  mkdir((home + "/modules").c_str(), 0777);
+  string stem = home + "/modules/" + std::to_string(std::hash<string>{}(source));
+  int lock = open((stem + ".lock").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666);
+  while (flock(lock, LOCK_EX) && errno == EINTR) continue;
+  bool built = access((stem + ".so").c_str(), R_OK) == 0 || compile(source, stem);
+  close(lock);
+  void* library = built ? dlopen((stem + ".so").c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
+  if (!library) complain(CUDA_ERROR_INVALID_IMAGE, "%s.cc: %s", stem.c_str(), built ? dlerror() : "g++ failed");
+  return library;
+}
