@@ -1,6 +1,9 @@
 package onnx
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
 )
@@ -91,4 +94,94 @@ func (n *node) positive(name string, fallback int) int {
 		n.failf("attribute %q must be a positive number", name)
 	}
 	return count
+}
+
+func pad(n *node) ir.Op {
+	n.intsToInputs("pads")
+	n.floatToInput(2, "value")
+	return op.Pad{Mode: op.PadMode(n.oneOf("mode", "constant", "edge", "reflect", "wrap"))}
+}
+
+func resize(n *node) ir.Op {
+	if n.scope.opset < 11 {
+		return upsample(n)
+	}
+	return op.Resize{
+		Mode:           n.oneOf("mode", "nearest", "linear", "cubic"),
+		Coordinates:    n.Text("coordinate_transformation_mode", ""),
+		Rounding:       n.Text("nearest_mode", ""),
+		Aspect:         n.Text("keep_aspect_ratio_policy", ""),
+		Axes:           n.Ints("axes"),
+		Antialias:      n.flag("antialias"),
+		ExcludeOutside: n.flag("exclude_outside"),
+		CubicA:         n.parameter("cubic_coeff_a"),
+		Extrapolation:  n.Float("extrapolation_value", 0),
+	}
+}
+
+// upsample converts Resize as it was before opset 11, and under its name before opset 10.
+func upsample(n *node) ir.Op {
+	if scales := n.Floats("scales"); n.has("scales") {
+		n.setInput(1, "scales", floatTensor(ir.Shape{len(scales)}, scales...))
+	}
+	n.inputs = slices.Insert(n.inputs, min(1, len(n.inputs)), nil)
+	mode := strings.TrimPrefix(n.oneOf("mode", "nearest", "linear", "bilinear"), "bi")
+	return op.Resize{Mode: mode, Coordinates: "asymmetric", Rounding: "simple"}
+}
+
+func attention(n *node) ir.Op {
+	n.ignore("softmax_precision") // it is never below the inputs' precision, or float32
+	return op.Attention{
+		Heads: n.Int("q_num_heads", 0), KeyHeads: n.Int("kv_num_heads", 0), Causal: n.flag("is_causal"),
+		Scale: n.parameter("scale"), Softcap: n.Float("softcap", 0), ScoreStage: n.Int("qk_matmul_output_mode", 0),
+	}
+}
+
+func rotaryEmbedding(n *node) ir.Op {
+	return op.RotaryEmbedding{
+		Heads: n.Int("num_heads", 0), Size: n.Int("rotary_embedding_dim", 0), Interleaved: n.flag("interleaved"),
+	}
+}
+
+func lstm(n *node) ir.Op {
+	n.ignore("hidden_size") // the weights have it
+	return op.LSTM{
+		Direction: n.direction(), BatchFirst: n.flag("layout"), Activations: n.activations(),
+		Clip: n.Float("clip", 0), InputForget: n.flag("input_forget"),
+	}
+}
+
+func gru(n *node) ir.Op {
+	n.ignore("hidden_size")
+	return op.GRU{
+		Direction: n.direction(), BatchFirst: n.flag("layout"), Activations: n.activations(),
+		Clip: n.Float("clip", 0), LinearBeforeReset: n.flag("linear_before_reset"),
+	}
+}
+
+func (n *node) direction() op.Direction {
+	return op.Direction(n.oneOf("direction", "forward", "reverse", "bidirectional"))
+}
+
+// activations returns those of a recurrent layer. Each takes the next parameters that it needs from two lists.
+func (n *node) activations() []op.Activation {
+	alphas, betas := n.Floats("activation_alpha"), n.Floats("activation_beta")
+	take := func(list *[]float64) (parameter float64) {
+		if len(*list) > 0 {
+			parameter, *list = explicit((*list)[0]), (*list)[1:]
+		}
+		return parameter
+	}
+	var activations []op.Activation
+	for _, name := range n.Texts("activations") {
+		a := op.Activation{Fn: name}
+		switch strings.ToLower(name) {
+		case "affine", "scaledtanh", "hardsigmoid":
+			a.Alpha, a.Beta = take(&alphas), take(&betas)
+		case "leakyrelu", "thresholdedrelu", "elu":
+			a.Alpha = take(&alphas)
+		}
+		activations = append(activations, a)
+	}
+	return activations
 }

@@ -65,6 +65,11 @@ var operators = map[string]converter{
 	"LayerNormalization": layerNorm(false), "RMSNormalization": layerNorm(true),
 	"InstanceNormalization": func(n *node) ir.Op { return op.GroupNorm{Epsilon: n.parameter("epsilon")} },
 	"GroupNormalization":    groupNorm, "BatchNormalization": batchNorm, "LRN": lrn,
+
+	"Pad": pad, "Resize": resize, "Upsample": upsample, "LSTM": lstm, "GRU": gru,
+	"Attention": attention, "RotaryEmbedding": rotaryEmbedding, "NonZero": plain(op.NonZero{}),
+	"NonMaxSuppression": func(n *node) ir.Op { return op.NonMaxSuppression{Centered: n.flag("center_point_box")} },
+	"Einsum":            func(n *node) ir.Op { return op.Einsum{Equation: n.Text("equation", "")} },
 }
 
 // plain converts an operator that has no attributes, or none that change the result.

@@ -11,6 +11,7 @@ func All() []Composite {
 		Reduce{}, ArgMax{}, CumSum{}, TopK{},
 		MatMul{}, Gemm{}, Conv{}, ConvTranspose{}, Pool{}, GlobalPool{},
 		Softmax{}, LayerNorm{}, GroupNorm{}, BatchNorm{}, LRN{},
+		Pad{}, Resize{}, NonZero{}, NonMaxSuppression{}, Einsum{}, Attention{}, RotaryEmbedding{}, LSTM{}, GRU{},
 		If{}, Unknown{}, Delay{},
 	}
 }
