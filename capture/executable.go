@@ -64,17 +64,13 @@ func (e *Executable) launch() error {
 
 // Update makes the executable do the work of graph, which must come from the same [Stream].
 //
-// A refusal is an [*UpdateError]. After any failure of the driver the executable is outdated: it never launches
-// again, and the caller should close it and instantiate graph.
+// A refusal is an [*UpdateError]. After any error the executable is outdated and never launches again: close it, and
+// instantiate graph.
 func (e *Executable) Update(graph *Graph) error {
-	if graph == nil || graph.stream != e.stream {
-		return errors.New("the graph was not captured on the executable's stream")
-	}
-	attempted := false
-	err := e.stream.do(func() error { attempted = true; return e.update(graph) })
-	if !attempted {
-		e.stream.mutex.Lock()
-		defer e.stream.mutex.Unlock()
+	e.stream.mutex.Lock()
+	defer e.stream.mutex.Unlock()
+	err := e.stream.enter(func() error { return e.update(graph) })
+	if err != nil {
 		e.unusable = cmp.Or(e.unusable, ErrOutdated)
 	}
 	return err
@@ -84,6 +80,9 @@ func (e *Executable) update(graph *Graph) error {
 	if e.unusable != nil {
 		return e.unusable
 	}
+	if graph == nil || graph.stream != e.stream {
+		return errors.New("the graph was not captured on the executable's stream")
+	}
 	if graph.closed {
 		return ErrClosed
 	}
@@ -92,7 +91,6 @@ func (e *Executable) update(graph *Graph) error {
 	if err == nil && result == UpdateSuccess {
 		return nil
 	}
-	e.unusable = ErrOutdated
 	if err != nil && !errors.Is(err, cudriver.ErrUpdateRefused) {
 		return err
 	}

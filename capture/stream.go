@@ -57,6 +57,10 @@ func (s *Stream) Synchronize() error { return s.do(s.stream.Synchronize) }
 func (s *Stream) do(work func() error) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	return s.enter(work)
+}
+
+func (s *Stream) enter(work func() error) error {
 	if err := s.context.Lost(); err != nil {
 		return fmt.Errorf("%w: %w", ErrDeviceLost, err)
 	}
@@ -67,11 +71,5 @@ func (s *Stream) do(work func() error) error {
 func (s *Stream) release(work func() error) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	ran := false
-	err := s.context.Do(func() error { ran = true; return work() })
-	if !ran {
-		// Graphs and executables can be destroyed without a current context.
-		return errors.Join(err, work())
-	}
-	return err
+	return s.context.Do(work)
 }

@@ -57,7 +57,7 @@ func (c *Controls) Reset() { c.library.Bind("standinReset").Call() }
 const AnyCall = ""
 
 // FailCall makes the nth call from now (from 1) of a function, such as "cuMemAlloc_v2", return code. A sticky code
-// loses the current device. A call that releases or waits still does so. Making a context current never fails.
+// loses the current device. A call that releases or waits still does so.
 func (c *Controls) FailCall(name string, nth int, code cudriver.Code) {
 	c.library.Bind("standinFailCall").Call(uintptr(unsafe.Pointer(dynlib.CString(name))), uintptr(nth), uintptr(code))
 }

@@ -45,8 +45,12 @@ func (c *Context) Release() error {
 func (c *Context) Do(work func() error) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := c.driver.cuCtxPushCurrent.callNoAlloc(c.handle); err != nil {
-		return c.note(err)
+	// A call may report an earlier one's fault, and giving up here would leave no way to release anything.
+	if first := c.note(c.driver.cuCtxPushCurrent.callNoAlloc(c.handle)); first != nil {
+		if c.driver.cuCtxPushCurrent.callNoAlloc(c.handle) != nil {
+			return first
+		}
+		defer func() { err = errors.Join(first, err) }()
 	}
 	defer func() {
 		if popped := c.driver.cuCtxPopCurrent.callNoAlloc(0); err == nil {

@@ -85,15 +85,15 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   });
 }
 
-// An injected failure here would stand between a caller and every way of freeing, so it is left alone.
 CUresult cuCtxPushCurrent(CUcontext handle) {
-  std::lock_guard lock(state.mutex);
-  for (Context& context : state.contexts) {
-    if (handle != CUcontext(&context) || context.references == 0) continue;
-    context_stack.push_back(&context);
-    return CUDA_SUCCESS;
-  }
-  return CUDA_ERROR_INVALID_CONTEXT;
+  return call(__func__, anywhere, [&] {
+    for (Context& context : state.contexts) {
+      if (handle != CUcontext(&context) || context.references == 0) continue;
+      context_stack.push_back(&context);
+      return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_INVALID_CONTEXT;
+  });
 }
 
 CUresult cuCtxPopCurrent(CUcontext* popped) {

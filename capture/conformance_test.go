@@ -1,0 +1,280 @@
+package capture_test
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/samber/lo"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/capture"
+	"github.com/berth/berth/internal/cublas"
+	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/cudriver"
+)
+
+// The tests of this file inject nothing and run on either driver, which keeps the stand-in true to the real one.
+
+func TestConformanceRecordingRunsNothing(t *testing.T) {
+	f := newFixture(t)
+	executable := f.executable(record(f.adding("a", 1)))
+	require.NoError(t, executable.Update(f.graph(record(f.adding("a", 10)))))
+	f.checkTotal()
+
+	require.NoError(t, executable.Launch())
+	require.NoError(t, executable.Update(f.graph(record(f.adding("a", 100)))))
+	require.NoError(t, executable.Launch())
+	require.NoError(t, executable.Close())
+	require.NoError(t, f.stream.Synchronize())
+	f.want = 110 // Neither the update nor Close touches a launch in flight.
+	f.checkTotal()
+}
+
+func TestConformanceAcceptedUpdates(t *testing.T) {
+	f := newFixture(t)
+	scratch, pinned := f.Alloc(1<<20), f.Pinned(1<<20)
+	wide := cudriver.Geometry{Grid: cudriver.Dim{X: 300}, Block: cudriver.Dim{X: 128}, SharedBytes: 4096}
+	upload := func(bytes int) func() error {
+		return func() error { return f.Stream.CopyToDevice(scratch, pinned[:bytes]) }
+	}
+	download := func(bytes int) func() error {
+		return func() error { return f.Stream.CopyToHost(pinned[:bytes], scratch) }
+	}
+	fill := func(bytes int64) func() error { return func() error { return f.Stream.Fill(scratch, 1, bytes) } }
+	addOne := f.adding("", 1).launch
+	for _, test := range []struct {
+		name          string
+		before, after func() error
+		total         int64
+	}{
+		{"argument", addOne, f.adding("", 5).launch, 5},
+		{"geometry", addOne, func() error {
+			return f.Stream.Launch(f.kernels["add"], wide, cudriver.Args{}.Pointer(f.total).Int64(2))
+		}, 7},
+		{"function", addOne, func() error {
+			return f.Stream.Launch(f.kernels["scale"], single, cudriver.Args{}.Pointer(f.total).Int32(0).Int32(3))
+		}, 21},
+		{"longer upload", upload(4), upload(1 << 20), 21},
+		{"longer download", download(4), download(1 << 20), 21},
+		{"longer fill", fill(4), fill(1<<20 - 3), 21},
+		{"nothing", upload(0), upload(0), 21},
+	} {
+		executable := f.executable(record(step{"op", test.before}))
+		if assert.NoError(t, executable.Update(f.graph(record(step{"op", test.after}))), test.name) {
+			require.NoError(t, executable.Launch())
+		}
+		f.want = test.total
+		f.checkTotal()
+	}
+}
+
+func TestConformanceRefusedUpdates(t *testing.T) {
+	f := newFixture(t)
+	scratch, pinned := f.Alloc(512), f.Pinned(8)
+	first, last := f.adding("first", 1), f.adding("last", 1)
+	upload := step{"upload", func() error { return f.Stream.CopyToDevice(scratch, pinned) }}
+	download := step{"download", func() error { return f.Stream.CopyToHost(pinned, scratch) }}
+	move := step{"move", func() error { return f.Stream.Copy(scratch, scratch+256, 8) }}
+	fill := step{"fill", func() error { return f.Stream.Fill(scratch, 0, 8) }}
+	pair := step{"pair", func() error { return errors.Join(f.add(1), f.add(1)) }}
+	for name, test := range map[string]struct {
+		before, after []step
+		result        capture.UpdateResult
+		node          *capture.Node
+	}{
+		"one more kernel":  {[]step{first}, []step{first, last}, capture.UpdateTopologyChanged, nil},
+		"one kernel fewer": {[]step{first, last}, []step{first}, capture.UpdateTopologyChanged, nil},
+		"kernel to fill": {[]step{pair, first, last}, []step{pair, fill, last},
+			capture.UpdateNodeTypeChanged, &capture.Node{Index: 2, Label: "fill"}},
+		"copy to kernel": {[]step{first, upload}, []step{pair},
+			capture.UpdateNodeTypeChanged, &capture.Node{Index: 1, Label: "pair"}},
+		"copy's direction": {[]step{upload, last}, []step{download, last},
+			capture.UpdateParametersChanged, &capture.Node{Index: 0, Label: "download"}},
+		"copy's source": {[]step{first, upload}, []step{first, move},
+			capture.UpdateParametersChanged, &capture.Node{Index: 1, Label: "move"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			executable := f.executable(record(test.before...))
+			var refusal *capture.UpdateError
+			require.ErrorAs(t, executable.Update(f.graph(record(test.after...))), &refusal)
+			assert.Equal(t, capture.UpdateResultInfo{Result: test.result, ErrorNode: test.node}, refusal.UpdateResultInfo)
+			assert.ErrorIs(t, executable.Launch(), capture.ErrOutdated)
+		})
+	}
+	f.checkTotal()
+}
+
+func TestConformanceViolations(t *testing.T) {
+	for name, violate := range map[string]func(f *fixture) error{
+		"wait": func(f *fixture) error { return f.Stream.Synchronize() },
+		"allocate": func(f *fixture) error {
+			address, err := f.Context.Alloc(8)
+			return errors.Join(err, f.Context.Free(address))
+		},
+		"pin": func(f *fixture) error {
+			pinned, err := f.Context.AllocHost(8)
+			return errors.Join(err, f.Context.FreeHost(pinned))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			cache := f.newCache(0)
+			violating := record(f.adding("a", 3), step{name, func() error { return violate(f) }}, f.adding("b", 3))
+			f.runWork(cache, capture.Work[job]{Key: job{2, 3}, Record: violating})
+			assert.Equal(t, runs{direct: 1}, runsOf(cache))
+			for _, reason := range []error{capture.ErrNotCapturable, cudriver.ErrCaptureUnsupported, cudriver.ErrCaptureInvalidated} {
+				assert.ErrorIs(t, cache.Counters().LastFallback, reason)
+			}
+
+			f.run(cache, job{2, 4})
+			assert.Equal(t, runs{instantiations: 1, direct: 1}, runsOf(cache), "the stream captures again")
+			f.checkTotal()
+		})
+	}
+}
+
+// Another goroutine may be opening or closing a model while this one records.
+func TestConformanceOtherThreadsLeaveACaptureAlone(t *testing.T) {
+	for name, disturb := range map[string]func(t *testing.T){
+		"memory":  func(t *testing.T) { cudatest.Upload(cudatest.Open(t, 0), []int64{1}) },
+		"modules": func(t *testing.T) { cudatest.Open(t, 0).Kernels(source, "add") },
+		"graphs":  func(t *testing.T) { f := newFixture(t); f.run(f.newCache(0), job{1, 1}, job{1, 2}) },
+		"cuBLAS":  func(t *testing.T) { cudatest.Open(t, 0).BLAS(1 << 20) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			elsewhere := step{"", func() error { t.Run("elsewhere", disturb); return nil }}
+			require.NoError(t, f.executable(record(f.adding("a", 1), elsewhere, f.adding("b", 1))).Launch())
+			f.want = 2
+			f.checkTotal()
+		})
+	}
+}
+
+func TestConformanceConcurrentCaches(t *testing.T) {
+	for name, streams := range map[string]int{"a stream each": 8, "one stream": 1} {
+		t.Run(name, func(t *testing.T) {
+			fixtures := lo.Times(streams, func(int) *fixture { return newFixture(t) })
+			caches := lo.Map(fixtures, func(f *fixture, _ int) *capture.Cache[job] { return f.newCache(2) })
+			var group sync.WaitGroup
+			for worker := range 8 {
+				f, cache := fixtures[worker%streams], caches[worker%streams]
+				jobs := lo.Times(50, func(call int) job { return job{1 + call%2, worker + call%5} })
+				f.want += int64(lo.SumBy(jobs, func(j job) int { return j.kernels * j.amount }))
+				group.Go(func() {
+					for _, j := range jobs {
+						assert.NoError(t, cache.Run(f.work(j)))
+					}
+				})
+			}
+			group.Wait()
+			for index, f := range fixtures {
+				f.checkTotal()
+				assert.NoError(t, caches[index].Counters().LastFallback)
+			}
+		})
+	}
+}
+
+// product multiplies matrices of small integers, whose results are exact at any precision.
+type product struct {
+	m, n, k int
+	offset  int // of A in its buffer, in elements
+}
+
+const productElements = 1 << 20
+
+func (p product) run(t *testing.T, f *fixture, cache *capture.Cache[job], family string, gemm func(product) error, out cudriver.DevicePtr) {
+	t.Helper()
+	work := capture.Work[job]{Key: job{p.m<<20 + p.n, p.k<<20 + p.offset}, Family: family,
+		Record: record(step{"gemm", func() error { return gemm(p) }})}
+	require.NoError(t, cache.Run(work))
+	got := cudatest.Download[float32](f.GPU, out, p.m*p.n)
+	for index := 0; index < len(got); index += 1 + len(got)/997 {
+		var want float32
+		for depth := range p.k {
+			want += element(p.offset+index/p.n*p.k+depth) * element(depth*p.n+index%p.n)
+		}
+		require.Equal(t, want, got[index], "%+v, element %d", p, index)
+	}
+}
+
+func element(index int) float32 { return float32(index%7 - 3) }
+
+func newProducts(f *fixture, workspaceBytes int64, tf32 bool) (gemm func(product) error, out cudriver.DevicePtr) {
+	handle, in := f.BLAS(workspaceBytes), cudatest.Upload(f.GPU, lo.Times(productElements+64, element))
+	out = f.Alloc(4 * productElements)
+	return func(p product) error {
+		return handle.Gemm(cublas.Gemm{M: p.m, N: p.n, K: p.k, Batch: 1, Alpha: 1, TF32: tf32,
+			A: cublas.Matrix{Data: in + cudriver.DevicePtr(4*p.offset), RowStride: p.k},
+			B: cublas.Matrix{Data: in, RowStride: p.n},
+			C: cublas.Matrix{Data: out, RowStride: p.n}})
+	}, out
+}
+
+var products = []product{
+	{128, 768, 768, 0}, {128, 768, 768, 64}, {128, 768, 768, 1}, {1, 768, 768, 0}, {512, 1024, 256, 0},
+	{64, 64, 8192, 0}, {256, 256, 256, 0}, {33, 17, 5, 0}, {1024, 1024, 64, 0}, {128, 768, 768, 0},
+}
+
+func TestConformanceLibraryCalls(t *testing.T) {
+	for _, tf32 := range []bool{false, true} {
+		f := newFixture(t)
+		cache := f.newCache(0)
+		gemm, out := newProducts(f, cublas.WorkspaceBytes(f.Device.Architecture), tf32)
+		for _, p := range products {
+			p.run(t, f, cache, fmt.Sprint(p.m, p.n, p.k, p.offset%64), gemm, out)
+		}
+		assert.Equal(t, runs{instantiations: 9, updates: 1}, runsOf(cache), "only a moved operand is an update")
+		assert.NoError(t, cache.Counters().LastFallback)
+	}
+}
+
+// It watches for the wrong results that Work.Family guards against.
+func TestHardwareUpdatesAcrossLibraryShapes(t *testing.T) {
+	cudatest.Hardware(t)
+	for _, tf32 := range []bool{false, true} {
+		t.Run(fmt.Sprint("TF32=", tf32), func(t *testing.T) {
+			f := newFixture(t)
+			cache := f.newCache(1)
+			defer func() { t.Logf("%+v", cache.Counters()) }()
+			gemm, out := newProducts(f, cublas.WorkspaceBytes(f.Device.Architecture), tf32)
+			for _, from := range products {
+				for _, to := range products {
+					from.run(t, f, cache, "", gemm, out)
+					to.run(t, f, cache, "", gemm, out)
+				}
+			}
+		})
+	}
+}
+
+func TestConformanceStickyErrors(t *testing.T) {
+	for name, test := range map[string]struct {
+		address func(valid cudriver.DevicePtr) cudriver.DevicePtr
+		want    cudriver.Code
+	}{
+		"illegal":    {func(cudriver.DevicePtr) cudriver.DevicePtr { return 8 }, cudriver.ErrIllegalAddress},
+		"misaligned": {func(valid cudriver.DevicePtr) cudriver.DevicePtr { return valid + 1 }, cudriver.ErrMisalignedAddress},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cudatest.InChild(t, func() {
+				f := newFixture(t)
+				cache := f.newCache(0)
+				f.run(cache, job{1, 1})
+				f.total = test.address(f.total)
+				err := cache.Run(f.work(job{1, 2}))
+				require.ErrorIs(t, err, test.want)
+				require.ErrorIs(t, err, capture.ErrDeviceLost)
+
+				before := cache.Counters()
+				assert.ErrorIs(t, cache.Run(f.work(job{1, 1})), capture.ErrDeviceLost)
+				assert.Equal(t, before, cache.Counters(), "nothing more is tried")
+				assert.ErrorIs(t, f.Context.Do(func() error { return lo.T2(f.Context.Alloc(8)).B }), test.want)
+			})
+		})
+	}
+}
