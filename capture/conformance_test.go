@@ -107,6 +107,38 @@ func TestConformanceRefusedUpdates(t *testing.T) {
 	f.checkTotal()
 }
 
+func TestConformanceForkedCapture(t *testing.T) {
+	f := newFixture(t)
+	side, forked, joined := cudatest.Open(t, 0).Stream, f.Event(), f.Event()
+	other := cudatest.Upload(f.GPU, []int64{0})
+	fork := step{"fork", func() error { return errors.Join(f.Stream.Record(forked), side.Wait(forked)) }}
+	join := step{"join", func() error { return errors.Join(side.Record(joined), f.Stream.Wait(joined)) }}
+	aside := step{"aside", func() error { return side.Launch(f.kernels["add"], single, cudriver.Args{}.Pointer(other).Int64(7)) }}
+	wipe := step{"wipe", func() error { return side.Fill(other, 0, 8) }}
+	a, b := f.adding("a", 1), f.adding("b", 10)
+
+	executable := f.executable(record(a, fork, aside, a, join, a))
+	require.NoError(t, executable.Update(f.graph(record(b, fork, aside, b, join, b))))
+	require.NoError(t, executable.Launch())
+	f.want = 30
+	f.checkTotal()
+	assert.Equal(t, []int64{7}, cudatest.Download[int64](f.GPU, other, 1))
+
+	assert.EqualError(t, executable.Update(f.graph(record(a, fork, aside, a, wipe, join))),
+		`graph update refused: topology changed at "wipe" (node 3)`)
+	assert.EqualError(t, f.executable(record(a, fork, a, aside, join, a)).Update(f.graph(record(a, fork, a, wipe, join, a))),
+		`graph update refused: node type changed at "wipe" (node 2)`)
+	assert.EqualError(t, f.executable(record(a, fork, aside, aside, a, join, a)).Update(f.graph(record(a, fork, aside, a, a, join, a))),
+		`graph update refused: topology changed at "a" (node 2)`)
+
+	_, err := f.stream.Capture(record(a, fork, aside))
+	assert.ErrorIs(t, err, capture.ErrNotCapturable)
+	assert.ErrorIs(t, err, cudriver.Code(904), "a fork that is never joined")
+	require.NoError(t, f.executable(record(a, fork, aside, join)).Launch())
+	f.want++
+	f.checkTotal()
+}
+
 func TestConformanceViolations(t *testing.T) {
 	for name, violate := range map[string]func(f *fixture) error{
 		"wait": func(f *fixture) error { return f.Stream.Synchronize() },
@@ -228,7 +260,7 @@ func TestConformanceLibraryCalls(t *testing.T) {
 		for _, p := range products {
 			p.run(t, f, cache, fmt.Sprint(p.m, p.n, p.k, p.offset%64), gemm, out)
 		}
-		assert.Equal(t, runs{instantiations: 9, updates: 1}, runsOf(cache), "only a moved operand is an update")
+		assert.Equal(t, runs{instantiations: 8, updates: 2}, runsOf(cache), "only a moved operand is an update")
 		assert.NoError(t, cache.Counters().LastFallback)
 	}
 }

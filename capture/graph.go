@@ -20,10 +20,10 @@ type Recorder struct {
 	err       error
 }
 
-// label names the nodes that follow a node, or from the start if that is zero.
+// label names the nodes from a position on.
 type label struct {
 	name  string
-	after cudriver.Node
+	first int
 }
 
 // Stream returns the CUstream to launch on.
@@ -37,9 +37,9 @@ func (r *Recorder) Label(name string) {
 	if !r.capturing || r.err != nil {
 		return
 	}
-	var last cudriver.Node
-	last, r.err = r.stream.LastCaptured()
-	r.labels = append(r.labels, label{name, last})
+	next := label{name: name}
+	next.first, r.err = r.stream.CapturedNodes()
+	r.labels = append(r.labels, next)
 }
 
 // Graph is recorded work.
@@ -142,11 +142,8 @@ func (g *Graph) describe(handle cudriver.Node, nodes []cudriver.Node) *Node {
 		return nil
 	}
 	node := &Node{Index: slices.Index(nodes, handle)}
-	if node.Index < 0 {
-		return node
-	}
 	for _, label := range slices.Backward(g.labels) {
-		if label.after == 0 || slices.Contains(nodes[:node.Index], label.after) {
+		if label.first <= node.Index {
 			node.Label = label.name
 			break
 		}

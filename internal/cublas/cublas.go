@@ -67,22 +67,30 @@ type Handle struct {
 // Partial sums of a float16 product stay in float32.
 const mathFullPrecisionReduction = 16
 
-// NewHandle binds a handle to a stream and to a workspace that the caller owns. With a workspace of its own, cuBLAS
-// does not allocate inside a captured graph.
+// NewHandle returns a handle after [Handle.Bind].
 func (l *Library) NewHandle(stream cudriver.Stream, workspace cudriver.DevicePtr, bytes int64) (*Handle, error) {
 	h := &Handle{library: l, scalars: new([2]float32)}
 	if err := check(l.cublasCreate, l.cublasCreate.Call(uintptr(unsafe.Pointer(&h.handle)))); err != nil {
 		return nil, err
 	}
-	// Setting the stream resets the workspace, so it goes first.
 	if err := errors.Join(
-		check(l.cublasSetStream, l.cublasSetStream.Call(h.handle, stream.Handle())),
-		check(l.cublasSetWorkspace, l.cublasSetWorkspace.Call(h.handle, uintptr(workspace), uintptr(bytes))),
+		h.Bind(stream, workspace, bytes),
 		check(l.cublasSetMathMode, l.cublasSetMathMode.Call(h.handle, mathFullPrecisionReduction)),
 	); err != nil {
 		return nil, errors.Join(err, h.Destroy())
 	}
 	return h, nil
+}
+
+// Bind sends later products to a stream, with a workspace that the caller owns. It may be called during a capture.
+// With no bytes of workspace cuBLAS allocates its own, even inside a graph.
+func (h *Handle) Bind(stream cudriver.Stream, workspace cudriver.DevicePtr, bytes int64) error {
+	l := h.library
+	// Setting the stream resets the workspace, so it goes first.
+	if err := check(l.cublasSetStream, l.cublasSetStream.CallNoAlloc(h.handle, stream.Handle())); err != nil || bytes == 0 {
+		return err
+	}
+	return check(l.cublasSetWorkspace, l.cublasSetWorkspace.CallNoAlloc(h.handle, uintptr(workspace), uintptr(bytes)))
 }
 
 // Destroy releases the handle. It does nothing to a nil or destroyed one.

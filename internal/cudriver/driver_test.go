@@ -136,6 +136,7 @@ func BenchmarkHardwareAllocateAndFree(b *testing.B) {
 	})
 }
 
+// Run it alone: other tests leave the context alive.
 func BenchmarkHardwareContext(b *testing.B) {
 	driver := cudatest.Hardware(b)
 	devices, err := driver.Devices()

@@ -20,19 +20,18 @@ func (s Stream) EndCapture() (Graph, error) {
 	return g, err
 }
 
-// LastCaptured returns a node that the next one recorded will follow, or zero if there is none.
-func (s Stream) LastCaptured() (Node, error) {
-	var out struct {
-		status int32
-		nodes  *Node
-		count  uint64
-	}
-	err := s.driver.cuStreamGetCaptureInfo.call(s.handle, uintptr(unsafe.Pointer(&out.status)), 0, 0,
-		uintptr(unsafe.Pointer(&out.nodes)), uintptr(unsafe.Pointer(&out.count)))
-	if err != nil || out.count == 0 {
+// CapturedNodes counts the nodes recorded so far, on this stream and those forked from it.
+func (s Stream) CapturedNodes() (int, error) {
+	const active = 1
+	var status int32
+	g := Graph{driver: s.driver}
+	err := s.driver.cuStreamGetCaptureInfo.call(
+		s.handle, uintptr(unsafe.Pointer(&status)), 0, uintptr(unsafe.Pointer(&g.handle)), 0, 0)
+	if err != nil || status != active {
 		return 0, err
 	}
-	return unsafe.Slice(out.nodes, out.count)[out.count-1], nil
+	count, err := g.countNodes()
+	return int(count), err
 }
 
 // Graph is recorded work. It is not safe for concurrent use.
@@ -64,14 +63,19 @@ func (g Graph) Destroy() error {
 	return g.driver.cuGraphDestroy.call(g.handle)
 }
 
+func (g Graph) countNodes() (count uint64, err error) {
+	err = g.driver.cuGraphGetNodes.call(g.handle, 0, uintptr(unsafe.Pointer(&count)))
+	return count, err
+}
+
 // Nodes returns the nodes in the order of their recording.
 func (g Graph) Nodes() ([]Node, error) {
-	var count uint64
-	if err := g.driver.cuGraphGetNodes.call(g.handle, 0, uintptr(unsafe.Pointer(&count))); err != nil || count == 0 {
+	count, err := g.countNodes()
+	if err != nil || count == 0 {
 		return nil, err
 	}
 	nodes := make([]Node, count)
-	err := g.driver.cuGraphGetNodes.call(g.handle, uintptr(unsafe.Pointer(&nodes[0])), uintptr(unsafe.Pointer(&count)))
+	err = g.driver.cuGraphGetNodes.call(g.handle, uintptr(unsafe.Pointer(&nodes[0])), uintptr(unsafe.Pointer(&count)))
 	if err != nil {
 		return nil, err
 	}

@@ -74,6 +74,8 @@ static CUresult describe(CUresult code, const char** text, bool name) {
     KNOWN(NOT_SUPPORTED, "operation not supported")
     KNOWN(STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing")
     KNOWN(STREAM_CAPTURE_INVALIDATED, "operation failed due to a previous error during capture")
+    KNOWN(STREAM_CAPTURE_UNJOINED, "capturing stream has unjoined work")
+    KNOWN(STREAM_CAPTURE_ISOLATION, "dependency created on uncaptured work in another stream")
     KNOWN(STREAM_CAPTURE_WRONG_THREAD, "attempt to terminate a thread-local capture sequence from another thread")
     KNOWN(GRAPH_EXEC_UPDATE_FAILURE, "the graph update was not performed")
     KNOWN(UNKNOWN, "unknown error")

@@ -34,29 +34,40 @@ struct Work {
   CUgraphNodeType type;
   std::function<CUresult()> run;
   int operands = 0;  // where a copy's or a fill's memory lives, which an update may not change
+  std::vector<int> after;  // the nodes that it depends on
 };
-using Chain = std::vector<Work>;
+using Nodes = std::vector<Work>;
+
+struct Stream;
+
+// A recording in progress, which other streams join by waiting for its events.
+struct Capture {
+  Stream* origin;
+  pthread_t thread;
+  CUgraph graph;
+  std::shared_ptr<Nodes> nodes;
+  bool invalid = false;
+};
 
 struct Stream {
   Context* context;
   std::deque<std::function<CUresult()>> queue;
   uint64_t finished = 0;
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  pthread_t capturer{};
-  Chain captured;
-  uintptr_t graph = 0;  // the handle that the capture will get
-  CUgraphNode last_node = nullptr;
+  std::shared_ptr<Capture> capture;
+  std::vector<int> frontier;  // the nodes that the next one captured will follow
 };
 
 struct Event {
   std::shared_ptr<Stream> stream;
   uint64_t position = 0;
   double milliseconds = 0;
+  std::shared_ptr<Capture> capture;
+  std::vector<int> frontier;
 };
 
 struct Graph {
   Context* context;
-  std::shared_ptr<const Chain> chain;
+  std::shared_ptr<const Nodes> nodes;
 };
 
 struct Module {
@@ -85,7 +96,8 @@ struct Handles {
   std::map<uintptr_t, std::shared_ptr<T>> live;
 
   template <class Handle>
-  CUresult add(Handle* out, T value, uintptr_t handle = new_handle()) {
+  CUresult add(Handle* out, T value) {
+    uintptr_t handle = new_handle();
     live[handle] = std::make_shared<T>(std::move(value));
     *out = reinterpret_cast<Handle>(handle);
     return CUDA_SUCCESS;
@@ -145,7 +157,6 @@ CUresult submit(CUstream handle, Work work);
 CUresult drain(Stream& stream, uint64_t position = UINT64_MAX);
 void drain_context(Context* context);
 bool invalidate_own_captures();
-CUgraphNode node_handle(uintptr_t graph, size_t index);
 
 const Allocation* allocation_at(uintptr_t address, size_t bytes);
 CUresult check_padding(Context* context);

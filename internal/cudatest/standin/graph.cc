@@ -1,23 +1,34 @@
-// Capture, instantiation and update. Every graph is a chain.
+// Capture, instantiation and update.
+#include <algorithm>
+#include <queue>
+
 #include "driver.h"
 
 using namespace standin;
 
 constexpr int index_bits = 24;
 
-CUgraphNode standin::node_handle(uintptr_t graph, size_t index) { return CUgraphNode(graph << index_bits | index); }
+static CUgraphNode node_handle(CUgraph graph, size_t index) { return CUgraphNode(uintptr_t(graph) << index_bits | index); }
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return call(__func__, in_context, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_ILLEGAL_STATE;
+    if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
     if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) return complain(CUDA_ERROR_NOT_SUPPORTED, "mode %d is not modelled", mode);
-    stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    stream->capturer = pthread_self();
-    stream->graph = new_handle();
-    return CUDA_SUCCESS;
+    stream->capture = std::make_shared<Capture>(Capture{stream.get(), pthread_self(), nullptr, std::make_shared<Nodes>()});
+    return state.graphs.add(&stream->capture->graph, {stream->context, stream->capture->nodes});
   });
+}
+
+// Reports whether the origin stream waits, directly or not, for every node.
+static bool joined(const Capture& capture) {
+  std::vector<bool> awaited(capture.nodes->size());
+  for (int node : capture.origin->frontier) awaited[node] = true;
+  for (const Work& work : *capture.nodes) {
+    for (int node : work.after) awaited[node] = true;
+  }
+  return !std::ranges::count(awaited, false);
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
@@ -25,29 +36,34 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   CUresult result = call(__func__, in_context | releases, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_ILLEGAL_STATE;
-    if (stream->capturer != pthread_self()) return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
-    bool valid = std::exchange(stream->capture, CU_STREAM_CAPTURE_STATUS_NONE) == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    auto chain = std::make_shared<Chain>(std::exchange(stream->captured, {}));
-    return valid ? state.graphs.add(graph, {stream->context, chain}, stream->graph) : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    auto capture = stream->capture;
+    if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
+    if (capture->origin != stream.get()) return CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
+    if (capture->thread != pthread_self()) return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+    bool whole = joined(*capture);
+    for (auto& [_, member] : state.streams.live) {
+      if (member->capture == capture) member->capture = nullptr, member->frontier.clear();
+    }
+    capture->origin = nullptr;
+    *graph = capture->graph;
+    return capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : whole ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
   });
-  if (result && *graph) {  // An injected failure ends the capture, but yields nothing.
+  if (result) {  // Any failure, an injected one too, yields no graph.
     std::lock_guard lock(state.mutex);
     state.graphs.remove(std::exchange(*graph, nullptr));
   }
   return result;
 }
 
-extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph*,
-                                              const CUgraphNode** last, size_t* count) {
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph* graph,
+                                              const CUgraphNode**, size_t*) {
   return call(__func__, in_context, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-    *status = stream->capture;
-    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
-    stream->last_node = node_handle(stream->graph, stream->captured.size() - 1);
-    *last = &stream->last_node;
-    *count = !stream->captured.empty();
+    *status = !stream->capture           ? CU_STREAM_CAPTURE_STATUS_NONE
+              : stream->capture->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                         : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE) *graph = stream->capture->graph;
     return CUDA_SUCCESS;
   });
 }
@@ -56,8 +72,8 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
   return call(__func__, anywhere, [&] {
     auto graph = state.graphs.find(handle);
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
-    *count = nodes ? std::min(*count, graph->chain->size()) : graph->chain->size();
-    for (size_t index = 0; nodes && index < *count; index++) nodes[index] = node_handle(uintptr_t(handle), index);
+    *count = nodes ? std::min(*count, graph->nodes->size()) : graph->nodes->size();
+    for (size_t index = 0; nodes && index < *count; index++) nodes[index] = node_handle(handle, index);
     return CUDA_SUCCESS;
   });
 }
@@ -66,7 +82,7 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   return call(__func__, anywhere, [&] {
     auto graph = state.graphs.find(CUgraph(uintptr_t(node) >> index_bits));
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
-    *type = graph->chain->at(uintptr_t(node) % (1 << index_bits)).type;
+    *type = graph->nodes->at(uintptr_t(node) % (1 << index_bits)).type;
     return CUDA_SUCCESS;
   });
 }
@@ -86,20 +102,35 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle, un
   });
 }
 
+// Of the nodes that are ready, the last recorded runs first, so a missing dependency gives a wrong answer.
+static CUresult run_graph(const Nodes& nodes) {
+  std::vector<std::vector<int>> followers(nodes.size());
+  std::vector<size_t> arrived(nodes.size());
+  std::priority_queue<int> ready;
+  for (int node = 0; node < int(nodes.size()); node++) {
+    for (int earlier : nodes[node].after) followers[earlier].push_back(node);
+    if (nodes[node].after.empty()) ready.push(node);
+  }
+  while (!ready.empty()) {
+    int node = ready.top();
+    ready.pop();
+    if (CUresult fault = nodes[node].run()) return fault;
+    for (int later : followers[node]) {
+      if (++arrived[later] == nodes[later].after.size()) ready.push(later);
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
 static CUresult queue_executable(const char* name, CUgraphExec handle, CUstream stream_handle, bool launch) {
   return call(name, in_context, [&] {
     auto executable = state.executables.find(handle);
     auto stream = state.streams.find(stream_handle);
     if (!executable || !stream || executable->context != stream->context) return CUDA_ERROR_INVALID_VALUE;
-    if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (!launch) return CUDA_SUCCESS;
-    // The chain is shared, not the executable: a later update leaves this launch as it was.
-    stream->queue.push_back([chain = executable->chain] {
-      for (const Work& work : *chain) {
-        if (CUresult fault = work.run()) return fault;
-      }
-      return CUDA_SUCCESS;
-    });
+    // The nodes are shared, not the executable: a later update leaves this launch as it was.
+    stream->queue.push_back([nodes = executable->nodes] { return run_graph(*nodes); });
     return CUDA_SUCCESS;
   });
 }
@@ -108,10 +139,11 @@ CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) { return queue_e
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) { return queue_executable(__func__, executable, stream, true); }
 
-static Settings::Update compare(const Chain& old, const Chain& fresh) {
+static Settings::Update compare(const Nodes& old, const Nodes& fresh) {
   constexpr CUresult refused = CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
   if (old.size() != fresh.size()) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, -1, -1};
   for (int node = 0; node < int(old.size()); node++) {
+    if (old[node].after != fresh[node].after) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node, -1};
     if (old[node].type != fresh[node].type) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node, -1};
     if (old[node].operands != fresh[node].operands) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, node, -1};
   }
@@ -123,14 +155,14 @@ CUresult cuGraphExecUpdate(CUgraphExec executable_handle, CUgraph handle, CUgrap
     auto executable = state.executables.find(executable_handle);
     auto graph = state.graphs.find(handle);
     if (!executable || !graph) return CUDA_ERROR_INVALID_VALUE;
-    Settings::Update verdict = compare(*executable->chain, *graph->chain);
+    Settings::Update verdict = compare(*executable->nodes, *graph->nodes);
     if (auto& injected = state.settings.updates; !injected.empty()) {
       verdict = injected.front();
       injected.pop_front();
     }
-    auto node = [&](int index) { return index < 0 ? nullptr : node_handle(uintptr_t(handle), index); };
+    auto node = [&](int index) { return index < 0 ? nullptr : node_handle(handle, index); };
     *info = {CUgraphExecUpdateResult(verdict.result), node(verdict.node), node(verdict.from_node)};
-    if (!verdict.code && !verdict.result) executable->chain = graph->chain;
+    if (!verdict.code && !verdict.result) executable->nodes = graph->nodes;
     return verdict.code;
   });
 }

@@ -1,19 +1,18 @@
 // Streams and events. Queued work runs only when something waits for it, so a missing wait reads stale bytes.
+#include <algorithm>
 #include <chrono>
 
 #include "driver.h"
 
 using namespace standin;
 
-static bool invalidate(Stream& stream) {
-  if (stream.capture == CU_STREAM_CAPTURE_STATUS_NONE) return false;
-  stream.capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
-  return true;
-}
+static bool invalidate(Stream& stream) { return stream.capture && (stream.capture->invalid = true); }
 
 bool standin::invalidate_own_captures() {
   bool any = false;
-  for (auto& [_, stream] : state.streams.live) any |= stream->capturer == pthread_self() && invalidate(*stream);
+  for (auto& [_, stream] : state.streams.live) {
+    any |= stream->capture && stream->capture->thread == pthread_self() && invalidate(*stream);
+  }
   return any;
 }
 
@@ -21,12 +20,14 @@ CUresult standin::submit(CUstream handle, Work work) {
   auto stream = state.streams.find(handle);
   if (!stream) return CUDA_ERROR_INVALID_HANDLE;
   if (stream->context != current_context()) return complain(CUDA_ERROR_INVALID_HANDLE, "the stream's context is not current");
-  if (stream->capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-  if (stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-    stream->captured.push_back(std::move(work));
-  } else {
+  if (!stream->capture) {
     stream->queue.push_back(std::move(work.run));
+    return CUDA_SUCCESS;
   }
+  if (stream->capture->invalid) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  Nodes& nodes = *stream->capture->nodes;
+  work.after = std::exchange(stream->frontier, {int(nodes.size())});
+  nodes.push_back(std::move(work));
   return CUDA_SUCCESS;
 }
 
@@ -84,11 +85,22 @@ CUresult cuEventDestroy(CUevent event) {
   return call(__func__, in_context | releases, [&] { return state.events.remove(event); });
 }
 
-// Events inside a capture, and so forked captures, are not modelled.
+static CUresult event_call(const char* name, CUevent event_handle, CUstream stream_handle,
+                           const std::function<CUresult(std::shared_ptr<Event>, Stream&)>& body) {
+  return call(name, in_context, [&] {
+    auto event = state.events.find(event_handle);
+    auto stream = state.streams.find(stream_handle);
+    if (!event || !stream) return CUDA_ERROR_INVALID_HANDLE;
+    return stream->capture && stream->capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : body(event, *stream);
+  });
+}
+
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
-  return uncaptured_call(__func__, anywhere, stream_handle, [&](Stream& stream) {
-    auto event = state.events.find(handle);
-    if (!event) return CUDA_ERROR_INVALID_HANDLE;
+  return event_call(__func__, handle, stream_handle, [&](auto event, Stream& stream) {
+    if (stream.capture) {
+      *event = {.capture = stream.capture, .frontier = stream.frontier};
+      return CUDA_SUCCESS;
+    }
     stream.queue.push_back([event] {
       auto now = std::chrono::steady_clock::now().time_since_epoch();
       event->milliseconds = std::chrono::duration<double, std::milli>(now).count();
@@ -104,14 +116,27 @@ static CUresult await(const Event& event) { return event.stream ? drain(*event.s
 CUresult cuEventSynchronize(CUevent handle) {
   return call(__func__, in_context | releases, [&] {
     auto event = state.events.find(handle);
-    return event ? await(*event) : CUDA_ERROR_INVALID_HANDLE;
+    if (!event) return CUDA_ERROR_INVALID_HANDLE;
+    return event->capture ? CUDA_ERROR_CAPTURED_EVENT : await(*event);
   });
 }
 
+static CUresult join_capture(Stream& stream, const Event& event) {
+  if (!event.capture || !event.capture->origin) {
+    invalidate(stream);
+    return complain(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a wait crosses the boundary of a capture");
+  }
+  if (stream.capture && stream.capture != event.capture) return CUDA_ERROR_STREAM_CAPTURE_MERGE;
+  stream.capture = event.capture;
+  for (int node : event.frontier) {
+    if (!std::ranges::count(stream.frontier, node)) stream.frontier.push_back(node);
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned) {
-  return uncaptured_call(__func__, anywhere, stream_handle, [&](Stream& stream) {
-    auto event = state.events.find(handle);
-    if (!event) return CUDA_ERROR_INVALID_HANDLE;
+  return event_call(__func__, handle, stream_handle, [&](auto event, Stream& stream) {
+    if (stream.capture || event->capture) return join_capture(stream, *event);
     stream.queue.push_back([recorded = *event] { return await(recorded); });
     return CUDA_SUCCESS;
   });
