@@ -1,0 +1,114 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/cudriver"
+	"github.com/berth/berth/internal/nvrtc"
+)
+
+// system is what every use of a GPU needs.
+type system struct {
+	driver   *cudriver.Driver
+	compiler *nvrtc.Compiler
+	devices  []cudriver.Device
+}
+
+func loadSystem() (s system, err error) {
+	if s.driver, err = cudriver.Load(); err != nil {
+		return s, err
+	}
+	if s.devices, err = s.driver.Devices(); err != nil {
+		return s, err
+	}
+	if len(s.devices) == 0 {
+		return s, errors.New("the CUDA driver sees no GPU")
+	}
+	if s.compiler, err = nvrtc.Load(s.driver.Version); err != nil {
+		return s, fmt.Errorf("%s needs NVRTC to compile its kernels: %w", s.devices[0].Name, err)
+	}
+	return s, nil
+}
+
+func (p provider) Detect() ([]exec.Detected, error) {
+	s, err := loadSystem()
+	if err != nil {
+		return nil, err
+	}
+	var found []exec.Detected
+	var unusable error
+	for _, device := range s.devices {
+		if detected, err := s.detect(device); err != nil {
+			unusable = errors.Join(unusable, fmt.Errorf("GPU %d (%s): %w", device.Ordinal, device.Name, err))
+		} else {
+			found = append(found, detected)
+		}
+	}
+	if len(found) == 0 {
+		return nil, unusable
+	}
+	if unusable != nil {
+		p.options.logger().Warn("leaving out a GPU", "reason", unusable)
+	}
+	return found, nil
+}
+
+func (s system) detect(device cudriver.Device) (exec.Detected, error) {
+	if err := s.compiler.Supports(device.Architecture); err != nil {
+		return exec.Detected{}, err
+	}
+	free, err := s.freeBytes(device)
+	if err != nil {
+		return exec.Detected{}, err
+	}
+	detected, err := nearestPreset(device)
+	detected.Device.Memory = max(free-min(free/driverShare, maxDriverBytes), 1) // Zero would mean no limit.
+	return detected, err
+}
+
+// The driver takes memory too, for modules, graphs and its rounding of allocations.
+const driverShare, maxDriverBytes = 32, 512 << 20
+
+func (s system) freeBytes(device cudriver.Device) (free int64, err error) {
+	context, err := s.driver.Retain(device)
+	if err != nil {
+		return 0, err
+	}
+	err = context.Do(func() (err error) {
+		free, _, err = context.MemoryInfo()
+		return err
+	})
+	return free, errors.Join(err, context.Release())
+}
+
+// nearestPreset describes a device by the figures of its closest relative.
+func nearestPreset(device cudriver.Device) (exec.Detected, error) {
+	name := "rtx4090"
+	switch architecture := device.Architecture; {
+	case architecture < 80:
+		name = "t4"
+	case architecture == 80, architecture >= 90 && architecture < 110: // data-centre cards
+		name = "h100"
+	}
+	machine, err := costmodel.Preset(name)
+	if err != nil {
+		return exec.Detected{}, err
+	}
+	detected := exec.Detected{Device: machine.Devices[1]}
+	for _, link := range machine.Links {
+		direction := &detected.Download
+		if link.To == detected.Device.Name {
+			direction = &detected.Upload
+		}
+		*direction = costmodel.Link{Latency: link.Latency, BytesPerSecond: link.BytesPerSecond}
+	}
+	d := &detected.Device
+	if d.Model != device.Name {
+		d.Source, d.Confidence = costmodel.Prior, costmodel.Low
+	}
+	d.Name, d.Model, d.Index = "", device.Name, device.Ordinal
+	return detected, nil
+}

@@ -1,0 +1,64 @@
+package kernel
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+const (
+	attentionThreads, attentionQueries = 128, 16
+	decodeThreads, decodeColumns       = 512, 64
+
+	depthStep, maxTiledDepth = 64, 128
+	maxDecodeQueries         = 4
+)
+
+func (o operands) attention(op core.Attention) Plan {
+	heads, depth := op.Batch*op.Heads, ceilDiv(max(op.Depth, op.ValueDepth), depthStep)*depthStep
+	plan := Plan{Module: Module{"attention",
+		defineElement(o.in[0].DType) + "constexpr int DEPTH = " + strconv.Itoa(min(depth, maxTiledDepth)) + ";\n"}}
+	if op.Queries <= maxDecodeQueries || depth > maxTiledDepth {
+		pieces := op.Queries * ceilDiv(op.ValueDepth, decodeColumns)
+		plan.Family, plan.Utilization = FamilyDecode, min(float64(heads*pieces)/multiprocessors, 1)
+		plan.Launches = launch("attention_decode", heads*pieces, decodeThreads).attention(o, op, pieces).
+			divisors(op.Queries).alone()
+		return plan
+	}
+	pieces := ceilDiv(op.Queries, attentionQueries)
+	plan.Family, plan.Utilization = FamilyAttention, min(float64(heads*pieces)/multiprocessors, 1)
+	plan.Launches = launch("attention", heads*pieces, attentionThreads).attention(o, op, pieces).alone()
+	return plan
+}
+
+// attention appends an Attention in which each head has the given number of blocks.
+func (l *Launch) attention(o operands, op core.Attention, pieces int) *Launch {
+	l.buffers(o.output(0))
+	reads, shapes := op.Operands()
+	for input, t := range o.in {
+		l.pointer(Buffer(input), reads[input].Offset*t.DType.Size()).strides(reads[input], shapes[input])
+	}
+	if len(o.in) < len(reads) {
+		l.pointerIf(false, 0).zeros(5).endStruct()
+	}
+	strides := o.out[0].Shape.Strides()
+	if op.HeadsLast {
+		strides[1], strides[2] = strides[2], strides[1]
+	}
+	return l.ints(strides[:3]...).ints(op.Queries, op.Keys, op.Depth, op.ValueDepth).float(op.Scale).
+		divisors(pieces, op.Heads, op.Heads/op.KVHeads).endStruct()
+}
+
+// strides appends the rest of an Operand.
+func (l *Launch) strides(read core.Access, shape ir.Shape) *Launch {
+	strides := slices.Clone(read.Strides)
+	for axis, size := range shape {
+		if size == 1 {
+			strides[axis] = 0
+		}
+	}
+	aligned := (read.Offset|strides[0]|strides[1]|strides[2])%4 == 0
+	return l.ints(strides...).flag(aligned && strides[3] == 1).endStruct()
+}

@@ -1,0 +1,196 @@
+// Attention that keeps a running maximum and sum for each query, and so never stores the matrix of scores.
+// DEPTH is a multiple of 64 that holds both of a head's depths, or the most that a block takes at once.
+
+// An operand over [batch, head, row, column].
+struct Operand {
+  const Element* data;
+  int batch, head, row, column;
+  int vector;  // its columns are neighbours, and every row is aligned
+
+  DEVICE const Element* row_at(int b, int h, int r) const { return data + (b * batch + h * head + r * row); }
+  DEVICE Four<Element> four(const Element* of_row, int first, int count) const {
+    return load_four(of_row + first * column, count, vector, column);
+  }
+};
+
+struct Attention {
+  Element* output;
+  Operand q, k, v, mask;  // the mask's data may be null
+  int output_batch, output_head, output_row;
+  int queries, keys, depth, value_depth;
+  float scale;
+  Divisor pieces, heads, heads_per_kv;  // blocks for each head, and heads
+};
+
+// The head that a block works on.
+struct Head {
+  const Attention& p;
+  unsigned batch, piece, head, kv;
+
+  DEVICE Head(const Attention& p) : p(p), batch(blockIdx.x) {
+    piece = p.pieces.split(batch);
+    kv = head = p.heads.split(batch);
+    p.heads_per_kv.split(kv);
+  }
+
+  // What to add to a score. Keys past the last are masked out.
+  DEVICE float mask(int query, int key) const {
+    if (key >= p.keys) return -infinity();
+    return p.mask.data ? widen(p.mask.row_at(batch, head, query)[key * p.mask.column]) : 0;
+  }
+
+  DEVICE void store(int query, int column, float value) const {
+    if (column >= p.value_depth) return;
+    p.output[batch * p.output_batch + head * p.output_head + query * p.output_row + column] = narrow<Element>(value);
+  }
+};
+
+// While every score so far is −Inf, weights are zero and not NaN.
+DEVICE float weight_of(float score, float peak) { return expf(score - (peak == -infinity() ? 0 : peak)); }
+
+constexpr int THREADS = 128, QUERIES = 16, KEYS = 64, PITCH = DEPTH + 4;
+constexpr int LANES = 16;  // threads that share two queries
+
+// ROWS rows of an operand, on their way to shared memory. What lies outside the operand is zero.
+template <int ROWS> struct Rows {
+  static constexpr int PER_ROW = DEPTH / 4, N = ROWS * PER_ROW / THREADS;
+  Four<Element> held[N];
+
+  static DEVICE int row(int i) { return threadIdx.x / PER_ROW + i * (THREADS / PER_ROW); }
+  static DEVICE int column() { return threadIdx.x % PER_ROW * 4; }
+
+  DEVICE void read(const Operand& operand, int batch, int head, int first, int rows, int columns) {
+    UNROLL for (int i = 0; i < N; i++) {
+      const Element* of_row = operand.row_at(batch, head, lesser(first + row(i), rows - 1));
+      held[i] = operand.four(of_row, column(), row(i) < rows - first ? columns - column() : 0);
+    }
+  }
+  DEVICE void put(float* shared) const {
+    UNROLL for (int i = 0; i < N; i++) four_at(shared + row(i) * PITCH + column()) = widen(held[i]);
+  }
+};
+
+// A block takes 16 queries through the keys, 64 at a time. Keys and values take turns in one buffer.
+KERNEL(THREADS) attention(const Attention p) {
+  constexpr int PER_LANE = KEYS / LANES, FOURS = DEPTH / 4 / LANES;
+  __shared__ Four<float> query_memory[QUERIES * PITCH / 4], buffer_memory[KEYS * PITCH / 4];
+  __shared__ Four<float> weights[QUERIES][KEYS / 4 + 1];
+  float *queries = query_memory[0].at, *buffer = buffer_memory[0].at;
+
+  Head h(p);
+  int first_query = h.piece * QUERIES, own = threadIdx.x / LANES * 2, lane = threadIdx.x % LANES;
+  Rows<QUERIES> query_rows;
+  Rows<KEYS> rows;
+  query_rows.read(p.q, h.batch, h.head, first_query, p.queries, p.depth);
+  rows.read(p.k, h.batch, h.kv, 0, p.keys, p.depth);
+  query_rows.put(queries);
+
+  float peaks[2] = {-infinity(), -infinity()}, sums[2] = {};
+  Four<float> results[2][FOURS] = {};
+  _Pragma("unroll 1") for (int first = 0; first < p.keys; first += KEYS) {
+    rows.put(buffer);
+    __syncthreads();
+    rows.read(p.v, h.batch, h.kv, first, p.keys, p.value_depth);
+    float masks[2][PER_LANE], scores[2][PER_LANE] = {};
+    UNROLL for (int q = 0; q < 2; q++) {
+      int query = lesser(first_query + own + q, p.queries - 1);
+      UNROLL for (int j = 0; j < PER_LANE; j++) masks[q][j] = h.mask(query, first + lane + j * LANES);
+    }
+    _Pragma("unroll 4") for (int d = 0; d < p.depth; d += 4) {
+      UNROLL for (int j = 0; j < PER_LANE; j++) {
+        Four<float> key = four_at(buffer + (lane + j * LANES) * PITCH + d);
+        UNROLL for (int q = 0; q < 2; q++) scores[q][j] = add_dot(scores[q][j], four_at(queries + (own + q) * PITCH + d), key);
+      }
+    }
+    __syncthreads();
+
+    UNROLL for (int q = 0; q < 2; q++) {
+      float peak = peaks[q];
+      UNROLL for (int j = 0; j < PER_LANE; j++) {
+        scores[q][j] = first + lane + j * LANES < p.keys ? scores[q][j] * p.scale + masks[q][j] : -infinity();
+        peak = fmaxf(peak, scores[q][j]);
+      }
+      peak = peak_of_lanes(peak, LANES);
+      float fade = weight_of(peaks[q], peak);
+      peaks[q] = peak;
+      sums[q] *= fade;
+      UNROLL for (int i = 0; i < 4 * FOURS; i++) results[q][i / 4].at[i % 4] *= fade;
+      UNROLL for (int j = 0; j < PER_LANE; j++) {
+        float weight = weight_of(scores[q][j], peak);
+        ((float*)weights[own + q])[lane + j * LANES] = weight;
+        sums[q] += weight;
+      }
+    }
+    rows.put(buffer);
+    __syncthreads();
+
+    if (p.keys - first > KEYS) rows.read(p.k, h.batch, h.kv, first + KEYS, p.keys, p.depth);
+    _Pragma("unroll 4") for (int key = 0; key < lesser(KEYS, p.keys - first); key += 4) {
+      Four<float> of_queries[2] = {weights[own][key / 4], weights[own + 1][key / 4]};
+      UNROLL for (int i = 0; i < 4 * FOURS; i++) {
+        Four<float> value = four_at(buffer + (key + i % 4) * PITCH + 4 * (lane + i / 4 * LANES));
+        UNROLL for (int q = 0; q < 2; q++) add_scaled(results[q][i / 4], of_queries[q].at[i % 4], value);
+      }
+    }
+    __syncthreads();
+  }
+
+  UNROLL for (int q = 0; q < 2; q++) {
+    float scale = 1 / sum_of_lanes(sums[q], LANES);
+    if (first_query + own + q >= p.queries) continue;
+    UNROLL for (int i = 0; i < 4 * FOURS; i++) {
+      h.store(first_query + own + q, 4 * (lane + i / 4 * LANES) + i % 4, results[q][i / 4].at[i % 4] * scale);
+    }
+  }
+}
+
+constexpr int DECODE_THREADS = 512, TEAMS = DECODE_THREADS / LANES;
+constexpr int DECODE_COLUMNS = 4 * LANES, KEYS_IN_FLIGHT = 4;
+
+// For few queries, or heads of any depth: a block takes 64 columns of one query's result.
+// Teams of 16 threads share out the keys, and merge at the end.
+KERNEL(DECODE_THREADS) attention_decode(const Attention p, Divisor queries) {
+  __shared__ Four<float> of_teams[TEAMS][LANES];
+  __shared__ float peaks[TEAMS], sums[TEAMS];
+
+  Head h(p);
+  int query = queries.split(h.piece), team = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+  int column = h.piece * DECODE_COLUMNS + 4 * lane;
+  const Element* q = p.q.row_at(h.batch, h.head, query);
+
+  float peak = -infinity(), sum = 0;
+  Four<float> result = {};
+  _Pragma("unroll 1") for (unsigned first = 0; first < p.keys; first += KEYS_IN_FLIGHT * TEAMS) {
+    int keys[KEYS_IN_FLIGHT];
+    float scores[KEYS_IN_FLIGHT] = {}, masks[KEYS_IN_FLIGHT];
+    Four<Element> values[KEYS_IN_FLIGHT];
+    UNROLL for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
+      keys[j] = lesser<unsigned>(first + team + j * TEAMS, p.keys - 1);
+      values[j] = p.v.four(p.v.row_at(h.batch, h.kv, keys[j]), column, p.value_depth - column);
+      masks[j] = h.mask(query, keys[j]);
+    }
+    _Pragma("unroll 1") for (int d = 4 * lane; d < p.depth; d += 4 * LANES) {
+      Four<Element> of_query = p.q.four(q, d, p.depth - d), of_keys[KEYS_IN_FLIGHT];
+      UNROLL for (int j = 0; j < KEYS_IN_FLIGHT; j++) of_keys[j] = p.k.four(p.k.row_at(h.batch, h.kv, keys[j]), d, p.depth - d);
+      UNROLL for (int j = 0; j < KEYS_IN_FLIGHT; j++) scores[j] = add_dot(scores[j], widen(of_query), widen(of_keys[j]));
+    }
+    UNROLL for (int j = 0; j < KEYS_IN_FLIGHT; j++) {
+      float score = sum_of_lanes(scores[j], LANES) * p.scale + masks[j];
+      if (first + team + j * TEAMS >= p.keys) continue;
+      float higher = fmaxf(peak, score), fade = weight_of(peak, higher), weight = weight_of(score, higher);
+      peak = higher;
+      sum = sum * fade + weight;
+      UNROLL for (int i = 0; i < 4; i++) result.at[i] = result.at[i] * fade + weight * widen(values[j].at[i]);
+    }
+  }
+
+  of_teams[team][lane] = result;
+  if (lane == 0) peaks[team] = peak, sums[team] = sum;
+  __syncthreads();
+  if (threadIdx.x >= DECODE_COLUMNS) return;
+  static_assert(TEAMS == WARP, "each lane weighs one team");
+  float of_team = peaks[threadIdx.x % WARP], fade = weight_of(of_team, peak_of_lanes(of_team));
+  float total = 0, all = sum_of_lanes(sums[threadIdx.x % WARP] * fade);
+  UNROLL for (int t = 0; t < TEAMS; t++) total += __shfl_sync(WHOLE_WARP, fade, t) * ((float*)of_teams[t])[threadIdx.x];
+  h.store(query, h.piece * DECODE_COLUMNS + threadIdx.x, total / all);
+}

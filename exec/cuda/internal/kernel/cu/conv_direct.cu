@@ -1,0 +1,57 @@
+// Convolutions with a thread for each result.
+
+constexpr int THREADS = 128;
+
+struct Grouping {
+  Divisor filters, groups;  // filters and channels are those of one group
+  unsigned channels;
+};
+
+// For groups too small to fill a tile, as in a depthwise convolution.
+KERNEL(THREADS) conv_direct(const Output output, const Element* input, const Element* weights, const Window window,
+                            const Grouping g, unsigned count) {
+  unsigned rest = thread_in_grid();
+  if (rest >= count) return;
+  auto pending = fetch_one(output, rest);
+  Placed placed(window, rest);
+  unsigned filter = g.filters.split(rest);
+  input += rest * g.channels * window.image_size;
+  weights += (g.groups.split(rest) * g.filters.size + filter) * g.channels * TAPS;
+  float sum = 0;
+  _Pragma("unroll 1") for (unsigned c = 0; c < g.channels; c++, input += window.image_size, weights += TAPS) {
+    _Pragma("unroll TAPS_AT_ONCE") for (int tap = 0; tap < TAPS; tap++) {
+      unsigned offset;
+      sum += widen(placed.find(window, tap, offset) ? input[offset] : Element()) * widen(weights[tap]);
+    }
+  }
+  pending.store(output, 0, sum);
+}
+
+// The window's positions are those of the result, and its image is the input.
+KERNEL(THREADS) conv_transpose(const Output output, const Element* input, const Element* weights, const Window window,
+                               const Grouping g, unsigned count) {
+  unsigned rest = thread_in_grid();
+  if (rest >= count) return;
+  auto pending = fetch_one(output, rest);
+  int uncut[RANK];
+  UNROLL for (int a = RANK - 1; a >= 0; a--) uncut[a] = window.axes[a].positions.split(rest) + window.axes[a].before;
+  unsigned filter = g.filters.split(rest);
+  input += rest * g.channels * window.image_size;
+  weights += (g.groups.split(rest) * g.channels * g.filters.size + filter) * TAPS;
+  float sum = 0;
+  _Pragma("unroll 1") for (int tap = 0; tap < TAPS; tap++) {
+    bool reaches = true;
+    unsigned offset = 0, step = 1;
+    UNROLL for (int a = RANK - 1, taps = tap; a >= 0; taps /= window_size(a), a--) {
+      const auto& axis = window.axes[a];
+      int start = uncut[a] - taps % window_size(a) * axis.dilation, source = start / axis.stride;
+      reaches &= start >= 0 && source * axis.stride == start && source < axis.image;
+      offset += source * step;
+      step *= axis.image;
+    }
+    for (unsigned c = 0; reaches && c < g.channels; c++) {
+      sum += widen(input[c * window.image_size + offset]) * widen(weights[c * g.filters.size * TAPS + tap]);
+    }
+  }
+  pending.store(output, 0, sum);
+}

@@ -1,0 +1,129 @@
+package kernel
+
+import (
+	"strconv"
+
+	"github.com/berth/berth/internal/cublas"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// product is a batch of matrix products of a node's first two inputs.
+type product struct {
+	formula
+	transA, transB       bool
+	rows, depth, columns int
+	batch                int
+	batches              walk // to the matrices of both operands
+}
+
+func (o operands) matMul(op core.MatMul, options Options) Plan {
+	a, b, out := o.in[0].Shape, o.in[1].Shape, o.out[0].Shape
+	p := product{formula: o.epilogue(op.Epilogue), transA: op.TransA, transB: op.TransB}
+	p.rows, p.depth, p.columns = op.Sizes(a, b)
+	batch := out[:len(out)-2]
+	if !op.TransA && b[:len(batch)].Len() == 1 {
+		p.rows, batch = p.rows*batch.Len(), nil // One B serves all, so A is one tall matrix.
+	}
+	strides := func(shape ir.Shape) []int { return core.Broadcast(shape, shape).Strides }
+	p.batch, p.batches = batch.Len(), newWalk(batch, strides(a), strides(b))
+	return p.plan(options)
+}
+
+// Up to this many rows, reading B once for each beats filling a tile with padding.
+const maxMatVecRows = 4
+
+func (p product) plan(options Options) Plan {
+	var plan Plan
+	switch family := p.libraryFamily(options); {
+	case family != "":
+		plan = p.byLibrary(family)
+	case p.rows <= maxMatVecRows:
+		plan = p.byRows()
+	default:
+		plan = p.byTiles()
+	}
+	plan.Module = Module{"output tiles matmul", defineElement(p.in[0].DType) + p.definitions() +
+		"constexpr bool TRANS_A = " + strconv.FormatBool(p.transA) + ", TRANS_B = " + strconv.FormatBool(p.transB) + ";\n"}
+	return plan
+}
+
+func (p product) byTiles() Plan {
+	t := newTiling(p.batch, p.rows, p.columns, p.depth)
+	return Plan{
+		Family:      FamilyMatMul,
+		Utilization: t.utilization(),
+		Scratch:     t.scratch(),
+		Launches:    t.launch("matmul").output(p.formula).buffers(0, 1).tiling(t).walk(p.batches).alone(),
+	}
+}
+
+const matVecThreads = 256
+
+func (p product) byRows() Plan {
+	width := matVecThreads / warp
+	blocks := func() int { return p.batch * p.rows * ceilDiv(p.columns, width) }
+	for !p.transB && width < 4*warp && blocks() >= 2*multiprocessors {
+		width *= 2 // Wider strips read memory in longer runs.
+	}
+	return Plan{
+		Family: FamilyMatVec,
+		Launches: launch("matvec", blocks(), matVecThreads).output(p.formula).buffers(0, 1).
+			ints(p.columns, p.depth, width).divisors(p.rows, ceilDiv(p.columns, width)).walk(p.batches).alone(),
+	}
+}
+
+// The multiply-adds from which cuBLAS wins, although its epilogue is a second kernel. Tensor cores win sooner.
+const libraryFMAs, tensorCoreFMAs = 1 << 29, 1 << 25
+
+// libraryFamily returns the family of a product that cuBLAS should run, or else nothing.
+func (p product) libraryFamily(options Options) string {
+	if !options.Library || p.rows == 1 || len(p.batches.sizes) > 1 {
+		return ""
+	}
+	switch dtype, fmas := p.in[0].DType, p.out[0].Shape.Len()*p.depth; {
+	case dtype == ir.Float16 && fmas >= tensorCoreFMAs:
+		return FamilyFloat16
+	case dtype == ir.Float32 && options.TF32 && fmas >= tensorCoreFMAs:
+		return FamilyTF32
+	case dtype == ir.Float32 && fmas >= libraryFMAs:
+		return FamilyLibrary
+	}
+	return ""
+}
+
+// cuBLAS uses its workspace for partial results, so a small product gets less than the most that it can use.
+const minWorkspace, maxWorkspace, partialResults = 4 << 20, 32 << 20, 16
+
+func (p product) byLibrary(family string) Plan {
+	dtype, count := p.in[0].DType, p.out[0].Shape.Len()
+	call := &Product{Result: p.output(0), Workspace: min(max(ceilPower(partialResults*4*count), minWorkspace), maxWorkspace)}
+	call.Gemm = cublas.Gemm{
+		M: p.rows, N: p.columns, K: p.depth, Batch: p.batch, Alpha: 1, TF32: family == FamilyTF32,
+		A: p.matrix(0, p.rows, p.depth, p.transA),
+		B: p.matrix(1, p.depth, p.columns, p.transB),
+		C: cublas.Matrix{RowStride: p.columns, BatchStride: int64(p.rows * p.columns)},
+	}
+	if dtype == ir.Float16 {
+		call.Gemm.Type = cublas.Float16
+	}
+	plan := Plan{Family: family, Product: call, Scratch: call.Workspace}
+	if len(p.Steps) > 0 {
+		call.Result, call.Offset = Scratch, call.Workspace
+		plan.Scratch += count * dtype.Size()
+		plan.Launches = launch("finish", ceilDiv(count, mapThreads*mapPerThread), mapThreads).
+			output(p.formula).pointer(Scratch, call.Offset).ints(count).alone()
+	}
+	return plan
+}
+
+func (p product) matrix(operand, rows, columns int, transposed bool) cublas.Matrix {
+	m := cublas.Matrix{RowStride: columns, Transposed: transposed}
+	if transposed {
+		m.RowStride = rows
+	}
+	if len(p.batches.sizes) > 0 {
+		m.BatchStride = int64(p.batches.strides[operand][0])
+	}
+	return m
+}

@@ -1,0 +1,40 @@
+package kernel
+
+import (
+	"embed"
+	"fmt"
+	"strings"
+
+	"github.com/berth/berth/internal/nvrtc"
+	"github.com/berth/berth/ir"
+)
+
+//go:embed cu/*.cu
+var files embed.FS
+
+// Module is a unit of compilation. Equal modules have equal source.
+type Module struct {
+	files       string // separated by spaces
+	definitions string // the generated code that they build on
+}
+
+// Program returns the module as CUDA C for an architecture: 90 for sm_90.
+func (m Module) Program(architecture int) nvrtc.Program {
+	var source strings.Builder
+	include := func(names string) {
+		for name := range strings.FieldsSeq(names) {
+			text, _ := files.ReadFile("cu/" + name + ".cu") // The names are constants.
+			fmt.Fprintf(&source, "#line 1 \"%s.cu\"\n%s", name, text)
+		}
+	}
+	include("prelude functions")
+	fmt.Fprintf(&source, "#line 1 \"generated\"\n%s", m.definitions)
+	include(m.files)
+	return nvrtc.Program{
+		Name:         m.files[strings.LastIndexByte(m.files, ' ')+1:] + ".cu",
+		Source:       source.String(),
+		Architecture: architecture,
+	}
+}
+
+func defineElement(dtype ir.DType) string { return "typedef " + dtype.String() + " Element;\n" }

@@ -1,0 +1,140 @@
+// Package kernel turns a node into CUDA source and the launches that run it. It needs no driver.
+//
+// Source depends on a node's op, datum types and window size. Other sizes, strides and scalars are arguments, and a
+// module holds every kernel that its op may pick at some shape, so a new shape compiles nothing.
+package kernel
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/internal/cublas"
+	"github.com/berth/berth/internal/cudriver"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// Options says which matrix products go to cuBLAS.
+type Options struct {
+	Library bool // cuBLAS is there
+	TF32    bool
+}
+
+// Plan is how one node runs: its Product, if any, and then its Launches.
+type Plan struct {
+	Module   Module
+	Product  *Product
+	Launches []Launch
+	Scratch  int  // bytes
+	Faults   bool // it reads indices, and may write to Fault
+
+	Family      string  // whose rates price it
+	Utilization float64 // the share of those rates that its grid can reach; zero means all
+}
+
+// Buffer names memory that a launch uses. From zero up, it counts the node's inputs and then its outputs.
+type Buffer int
+
+// The buffers that are not the node's own.
+const (
+	Scratch Buffer = -1 - iota // Plan.Scratch bytes
+	Tickets                    // TicketBytes of zeros, which launches leave zero and do not share while they run
+	Fault                      // FaultBytes of pinned memory, zero before a run
+)
+
+// FaultBytes is the size of the [Fault] buffer.
+const FaultBytes = 24
+
+// ReadFault returns the error that a kernel left in its [Fault] buffer, if any.
+func ReadFault(buffer []byte) error {
+	fields := ir.Elements[int64](buffer)
+	if raised, index, size := fields[0], fields[1], fields[2]; raised != 0 {
+		return fmt.Errorf("%w: %d on an axis of size %d", core.ErrIndex, index, size)
+	}
+	return nil
+}
+
+// Product is a cuBLAS call on a node's first two inputs. Its workspace is the start of Scratch.
+type Product struct {
+	Gemm      cublas.Gemm // without addresses
+	Workspace int
+	Result    Buffer
+	Offset    int // of the result in its buffer
+}
+
+// Lower returns the plan of a node that passes [Check].
+func Lower(n *ir.Node, options Options) Plan {
+	node := operands{ir.Types(n.Inputs), ir.Types(n.Outputs)}
+	plan := node.lower(n.Op, options)
+	plan.Launches = slices.DeleteFunc(plan.Launches, func(l Launch) bool { return l.Geometry.Grid.X == 0 })
+	return plan
+}
+
+// operands are the types of a node's inputs and outputs.
+type operands struct{ in, out []ir.Type }
+
+func (o operands) output(i int) Buffer { return Buffer(len(o.in) + i) }
+
+func (o operands) lower(op ir.Op, options Options) Plan {
+	switch op := op.(type) {
+	case core.MatMul:
+		return o.matMul(op, options)
+	case core.Conv:
+		return o.conv(op, options)
+	case core.ConvTranspose:
+		return o.convTranspose(op)
+	case core.Pool:
+		return o.pool(op)
+	case core.Attention:
+		return o.attention(op)
+	case core.Norm:
+		return o.norm(op)
+	case core.Softmax:
+		return o.softmax(op)
+	case core.Reduce:
+		return o.reduce(op)
+	case core.CumSum:
+		return o.cumSum(op)
+	case core.TopK:
+		return o.topK(op)
+	case core.LSTM:
+		return o.lstm(op)
+	case core.GRU:
+		return o.gru(op)
+	case core.Concat:
+		return o.concat(op)
+	case core.Pad:
+		return o.pad(op)
+	case core.Gather:
+		return o.gather(op)
+	case core.GatherElements:
+		return o.gatherElements(op)
+	case core.GatherND:
+		return o.gatherND(op)
+	}
+	m, _ := core.AsMap(op, o.in, o.out[0])
+	return o.elementwise(m)
+}
+
+// Launch is one kernel of a module, with arguments that still lack their addresses.
+type Launch struct {
+	Kernel   string
+	Geometry cudriver.Geometry
+
+	args     cudriver.Args // a pointer holds its offset in its buffer
+	pointers []pointer
+}
+
+type pointer struct {
+	at     int // in args
+	buffer Buffer
+}
+
+// Bind returns the arguments for buffers at these addresses. It reuses the memory of args.
+func (l *Launch) Bind(args cudriver.Args, address func(Buffer) cudriver.DevicePtr) cudriver.Args {
+	args = append(args[:0], l.args...)
+	for _, p := range l.pointers {
+		ir.Elements[cudriver.DevicePtr](args[p.at:])[0] += address(p.buffer)
+	}
+	return args
+}

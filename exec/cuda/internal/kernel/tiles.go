@@ -1,0 +1,64 @@
+package kernel
+
+// Grids are sized for the largest GPUs, so that a plan does not depend on the card. A smaller one loses little.
+const multiprocessors = 132
+
+const (
+	tileSize, tileStep, tileThreads = 64, 32, 256
+
+	tileBytes      = tileSize * tileSize * 4
+	maxSplitBlocks = 4 * multiprocessors
+)
+
+// TicketBytes is the size of the [Tickets] buffer: a count for each tile of a product whose depth is split.
+const TicketBytes = maxSplitBlocks / 2 * 4
+
+// tiling cuts a batch of products into blocks.
+type tiling struct {
+	batch, rows, columns, depth int
+	splits                      int
+}
+
+// What a block costs beyond its steps, and what merging costs, each as a number of steps.
+const blockSteps, mergeSteps, mergeStepsPerSplit = 1.5, 2.0, 0.2
+
+// newTiling splits the depth as often as gives the shortest time on the busiest multiprocessor.
+func newTiling(batch, rows, columns, depth int) tiling {
+	t := tiling{batch, rows, columns, depth, 1}
+	tiles, steps := t.tiles(), ceilDiv(depth, tileStep)
+	time := func(splits int) float64 {
+		return float64(ceilDiv(tiles*splits, multiprocessors)) * (float64(ceilDiv(steps, splits)) + blockSteps)
+	}
+	best := time(1)
+	for splits := 2; splits <= steps && tiles > 0 && tiles*splits <= maxSplitBlocks; splits++ {
+		if trial := time(splits) + mergeSteps + mergeStepsPerSplit*float64(splits); trial < best {
+			best, t.splits = trial, ceilDiv(steps, ceilDiv(steps, splits)) // None is left empty.
+		}
+	}
+	return t
+}
+
+func (t tiling) tiles() int {
+	return t.batch * ceilDiv(t.rows, tileSize) * ceilDiv(t.columns, tileSize)
+}
+
+func (t tiling) launch(kernel string) *Launch { return launch(kernel, t.tiles()*t.splits, tileThreads) }
+
+func (t tiling) scratch() int {
+	if t.splits == 1 {
+		return 0
+	}
+	return t.tiles() * t.splits * tileBytes
+}
+
+// utilization returns the share of the tiles' multiply-adds that are not spent on padding.
+func (t tiling) utilization() float64 {
+	padded := float64(t.tiles()*tileSize*tileSize) * float64(ceilDiv(t.depth, tileStep)*tileStep)
+	return float64(t.batch*t.rows*t.columns) * float64(t.depth) / max(padded, 1)
+}
+
+func (l *Launch) tiling(t tiling) *Launch {
+	stretch := ceilDiv(ceilDiv(t.depth, tileStep), t.splits) * tileStep
+	return l.buffers(Scratch, Tickets).ints(t.rows, t.columns, t.depth, stretch).
+		divisors(t.splits, ceilDiv(t.rows, tileSize), ceilDiv(t.columns, tileSize)).endStruct()
+}

@@ -1,0 +1,105 @@
+// Package cuda runs regions on NVIDIA GPUs, each as one captured CUDA graph with its copies.
+//
+// It loads the driver, NVRTC and, if it is installed, cuBLAS at run time, without cgo. Kernels take sizes as
+// arguments, so a new input shape costs a graph update and no compile. Checking and pricing nodes needs none of
+// those libraries, and no GPU.
+package cuda
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cuda/internal/kernel"
+	"github.com/berth/berth/ir"
+)
+
+const kind = "cuda"
+
+// Options configures the provider. The zero value is ready to use.
+type Options struct {
+	// TF32 lets large float32 matrix products round their inputs to 10 bits, for tensor cores. It needs cuBLAS.
+	TF32 bool
+	// NoCuBLAS runs every matrix product on berth's own kernels.
+	NoCuBLAS bool
+	// Direct launches kernels one by one, and captures no graph.
+	Direct bool
+	// CacheFolder keeps compiled kernels. The default is berth/kernels under os.UserCacheDir.
+	CacheFolder string
+	// Logger is told of fallbacks. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+type provider struct{ options Options }
+
+// New returns the provider for devices of kind "cuda". It touches no hardware.
+func New(options Options) exec.Provider { return provider{options} }
+
+func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
+
+func (o Options) kernels() kernel.Options { return kernel.Options{Library: !o.NoCuBLAS, TF32: o.TF32} }
+
+func (provider) Kind() string { return kind }
+
+func (provider) Check(n *ir.Node) error { return kernel.Check(n) }
+
+func (p provider) Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate, error) {
+	if kernel.Check(n) != nil {
+		return d.Estimate(kernel.NearestFamily(n.Op), n.Work, 0)
+	}
+	plan := kernel.Lower(n, p.options.kernels())
+	estimate, err := d.Estimate(plan.Family, stretched(n.Work, plan.Utilization), 0)
+	if err != nil {
+		return costmodel.Estimate{}, err
+	}
+	estimate.Workspace = int64(plan.Scratch)
+	for range launches(&plan) - 1 {
+		further := costmodel.Components{Execution: furtherLaunch(&plan, d)}
+		if estimate.Cost.PerRun, err = estimate.Cost.PerRun.Add(further); err != nil {
+			return costmodel.Estimate{}, err
+		}
+	}
+	return estimate, nil
+}
+
+// furtherLaunch returns what each launch after the first adds to a node's time.
+func furtherLaunch(plan *kernel.Plan, d *costmodel.Device) int64 {
+	if plan.Product != nil {
+		return d.Rates(kernel.FamilyMap).Overhead
+	}
+	return d.Rates(plan.Family).Overhead
+}
+
+func launches(plan *kernel.Plan) int {
+	if plan.Product != nil {
+		return 1 + len(plan.Launches)
+	}
+	return len(plan.Launches)
+}
+
+// stretched returns the work that takes as long at full rates as w takes at a share of them.
+func stretched(w ir.Work, share float64) ir.Work {
+	if share == 0 || share == 1 {
+		return w
+	}
+	stretch := func(n int64) int64 { return int64(min(float64(n)/share, 1<<62)) }
+	w.Counts = maps.Clone(w.Counts)
+	for cost, n := range w.Counts {
+		w.Counts[cost] = stretch(n)
+	}
+	w.BytesRead = stretch(w.BytesRead)
+	return w
+}
+
+func (p provider) Footprint(program *exec.Program, d *costmodel.Device) (int64, error) {
+	options := p.options.kernels()
+	s, err := scheduleWithin(program, options, d.Memory)
+	if err != nil || !s.usesLibrary {
+		return s.footprint(), err
+	}
+	options.Library = false // cuBLAS may turn out to be missing.
+	without, err := scheduleWithin(program, options, d.Memory)
+	return max(s.footprint(), without.footprint()), err
+}

@@ -1,0 +1,124 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/capture"
+	"github.com/berth/berth/exec/cuda/internal/kernel"
+	"github.com/berth/berth/internal/cudriver"
+)
+
+// record launches a region. In a graph the tasks of a wave become branches; launched directly, they take turns.
+func (p *program) record(recorder *capture.Recorder, r *region) error {
+	for _, wave := range r.waves {
+		if recorder.Capturing() {
+			recorder.Label(labelOf(wave))
+			if err := p.branch(wave); err != nil {
+				return err
+			}
+			continue
+		}
+		for _, t := range wave {
+			if err := p.launch(t, 0); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func labelOf(wave []*task) string {
+	label := wave[0].label
+	for _, t := range wave[1:] {
+		label += ", " + t.label
+	}
+	return label
+}
+
+// branch forks the first lane into one for each task, and joins them again.
+func (p *program) branch(wave []*task) (err error) {
+	main, sides := p.session.lanes[0], p.session.lanes[1:len(wave)]
+	if len(sides) > 0 {
+		err = main.stream.Record(main.event)
+	}
+	if err == nil {
+		err = p.launch(wave[0], 0)
+	}
+	for i := 0; i < len(sides) && err == nil; i++ {
+		side := sides[i]
+		if err = side.stream.Wait(main.event); err == nil {
+			err = errors.Join(p.launch(wave[1+i], 1+i), side.stream.Record(side.event), main.stream.Wait(side.event))
+		}
+	}
+	return err
+}
+
+func (p *program) launch(t *task, lane int) error {
+	stream := p.session.lanes[lane].stream
+	address := func(buffer kernel.Buffer) cudriver.DevicePtr { return p.bufferAddress(t, lane, buffer) }
+	var err error
+	switch {
+	case t.byEngine:
+		err = p.copyByEngine(stream, t.buffers[0], t.buffers[1])
+	case t.plan.Product != nil:
+		err = p.multiply(stream, t.plan.Product, address)
+	}
+	for i := 0; i < len(t.kernels) && err == nil; i++ {
+		launch := &t.plan.Launches[i]
+		p.args = launch.Bind(p.args, address)
+		err = stream.Launch(t.kernels[i], launch.Geometry, p.args)
+	}
+	if err != nil {
+		return fmt.Errorf("launching %q: %w", t.label, err)
+	}
+	return nil
+}
+
+func (p *program) copyByEngine(stream cudriver.Stream, from, to *slot) error {
+	switch from.home {
+	case pinned:
+		return stream.CopyToDevice(p.address(to), from.stored.chunk.pinned[from.stored.offset:][:from.bytes])
+	case inStaging:
+		return stream.CopyToDevice(p.address(to), p.session.staged(from))
+	}
+	return stream.CopyToHost(p.session.staged(to), p.address(from))
+}
+
+func (p *program) multiply(
+	stream cudriver.Stream, product *kernel.Product, address func(kernel.Buffer) cudriver.DevicePtr,
+) error {
+	library, gemm := p.session.library, product.Gemm
+	if err := library.Bind(stream, address(kernel.Scratch), int64(product.Workspace)); err != nil {
+		return err
+	}
+	gemm.A.Data, gemm.B.Data = address(0), address(1)
+	gemm.C.Data = address(product.Result) + cudriver.DevicePtr(product.Offset)
+	return library.Gemm(gemm)
+}
+
+func (p *program) bufferAddress(t *task, lane int, buffer kernel.Buffer) cudriver.DevicePtr {
+	switch buffer {
+	case kernel.Scratch:
+		return p.address(t.scratch)
+	case kernel.Fault:
+		return p.address(t.fault)
+	case kernel.Tickets:
+		return p.session.arena.address + cudriver.DevicePtr(lane*kernel.TicketBytes)
+	}
+	return p.address(t.buffers[buffer])
+}
+
+func (p *program) address(in *slot) cudriver.DevicePtr {
+	switch {
+	case in.bytes == 0:
+		return 0
+	case in.home == inArena:
+		return p.session.arena.address + cudriver.DevicePtr(in.offset)
+	case in.home == inStaging:
+		return cudriver.Mapped(p.session.staged(in))
+	case in.home == resident:
+		return p.residence(in).address
+	}
+	return in.stored.address()
+}
