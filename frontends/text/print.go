@@ -1,0 +1,159 @@
+package text
+
+import (
+	"bufio"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/ir"
+)
+
+type printer struct {
+	out           *bufio.Writer // keeps its first error for Flush
+	ops           opTable
+	brief         bool
+	path          string
+	indent, depth int
+	*labels
+}
+
+// labels has what is known about the values of one graph.
+type labels struct {
+	of      map[*ir.Value]string
+	used    map[string]int             // how many values have had a name
+	holders map[*ir.Constant]*ir.Value // the value under whose name a constant's contents are printed
+	printed map[*ir.Value]bool
+}
+
+func (p *printer) fail(format string, args ...any) { panic(failure{err: fmt.Errorf(format, args...)}) }
+
+func (p *printer) write(parts ...string) {
+	for _, part := range parts {
+		_, _ = p.out.WriteString(part)
+	}
+}
+
+// line starts a new line with parts.
+func (p *printer) line(parts ...string) {
+	p.write("\n", strings.Repeat("\t", p.indent))
+	p.write(parts...)
+}
+
+func (p *printer) list(opening, closing string, count int, item func(i int)) {
+	p.write(opening)
+	for i := range count {
+		if i > 0 {
+			p.write(", ")
+		}
+		item(i)
+	}
+	p.write(closing)
+}
+
+func formatName(name string) string {
+	if name == "" || name == "_" || strings.ContainsFunc(name, endsWord) {
+		return strconv.Quote(name)
+	}
+	return name
+}
+
+func (p *printer) label(v *ir.Value) string {
+	if v == nil {
+		return "_"
+	}
+	if p.of[v] == "" {
+		p.of[v] = formatName(v.Name)
+		if p.used[v.Name]++; p.used[v.Name] > 1 {
+			p.of[v] += "~" + strconv.Itoa(p.used[v.Name])
+		}
+	}
+	return p.of[v]
+}
+
+// typed returns v's label and, if it is known, its type.
+func (p *printer) typed(v *ir.Value) string {
+	switch {
+	case v != nil && v.Bounded:
+		return p.label(v) + ": bounded " + formatType(v.Type)
+	case v != nil && v.Known():
+		return p.label(v) + ": " + formatType(v.Type)
+	}
+	return p.label(v)
+}
+
+func (p *printer) file(g *ir.Graph) {
+	p.write("berth ", strconv.Itoa(version))
+	p.body(g)
+	p.write("\n")
+}
+
+func (p *printer) body(g *ir.Graph) {
+	if slices.Contains(g.Nodes, nil) {
+		p.fail("a node is nil")
+	}
+	outer := p.labels
+	p.labels = &labels{map[*ir.Value]string{}, map[string]int{}, holders(g), map[*ir.Value]bool{}}
+	if g.Name != "" {
+		p.line("name ", formatName(g.Name))
+	}
+	for _, port := range g.Inputs {
+		p.input(port)
+	}
+	for _, n := range g.Nodes {
+		p.node(n)
+	}
+	for _, port := range g.Outputs {
+		p.declare(port.Value)
+	}
+	for _, port := range g.Outputs {
+		p.output(port)
+	}
+	p.labels = outer
+}
+
+func (p *printer) input(port ir.Port) {
+	name, v := formatName(port.Name), port.Value
+	p.line("input ", name, ": ", formatSignature(port.Signature))
+	if implied, _ := port.Signature.Static(); p.label(v) != name || !v.Equal(implied) || v.Bounded {
+		p.write(" as ", p.typed(v))
+	}
+}
+
+func (p *printer) output(port ir.Port) {
+	name := formatName(port.Name)
+	p.line("output ", name)
+	if s := port.Signature; s.DType != 0 || len(s.Dims) > 0 || s.AnyRank {
+		p.write(": ", formatSignature(s))
+	}
+	if p.label(port.Value) != name {
+		p.write(" = ", p.label(port.Value))
+	}
+}
+
+func (p *printer) node(n *ir.Node) {
+	for _, input := range n.Inputs {
+		p.declare(input)
+	}
+	p.line()
+	p.list("", " = ", len(n.Outputs), func(i int) { p.write(p.typed(n.Outputs[i])) })
+	p.op(n.Op)
+	p.list("(", ")", len(n.Inputs), func(i int) { p.write(p.label(n.Inputs[i])) })
+	if len(n.Outputs) == 0 || n.Outputs[0] == nil || n.Outputs[0].Name != n.Name {
+		p.write(" @name(", formatName(n.Name), ")")
+	}
+	if n.Pin != "" {
+		p.write(" @pin(", formatName(n.Pin), ")")
+	}
+	if n.Deferred {
+		p.write(" @deferred")
+	}
+	for _, source := range n.Sources {
+		p.write(" @from(")
+		if source.Name != n.Name {
+			p.write(formatName(source.Name), ", ")
+		}
+		p.write(formatName(source.Op), ")")
+	}
+}
