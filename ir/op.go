@@ -22,7 +22,7 @@ type Evaluator interface {
 	Eval(in, out []*Tensor) error
 }
 
-// View is a primitive whose one output is its one input's memory under another type.
+// View is a primitive whose one output is its one input's memory under another shape.
 type View interface {
 	Primitive
 	IsView()

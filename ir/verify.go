@@ -62,8 +62,6 @@ type verifier struct {
 
 func (v *verifier) input(port Port) error {
 	switch value := port.Value; {
-	case !port.Signature.DType.Valid():
-		return errors.New("has no datum type")
 	case len(port.Signature.Dims) > MaxRank:
 		return fmt.Errorf("rank %d is %w (%d)", len(port.Signature.Dims), ErrLimit, MaxRank)
 	case value.Producer != nil || value.Const != nil:

@@ -27,6 +27,9 @@ func Bind(g *ir.Graph, dims map[string]int, shapes map[string]ir.Shape) (Binding
 	}
 	b := Binding{Inputs: make([]ir.Type, len(g.Inputs)), Dims: map[string]int{}}
 	for i, port := range g.Inputs {
+		if !port.Signature.DType.Valid() {
+			return Binding{}, nil, fmt.Errorf("input %q has no datum type", port.Name)
+		}
 		if shape, ok := shapes[port.Name]; ok {
 			b.Inputs[i] = ir.Type{DType: port.Signature.DType, Shape: shape}
 			if !port.Signature.Matches(b.Inputs[i]) {
@@ -149,4 +152,22 @@ func (b Binding) Conflict(g *ir.Graph) error {
 		}
 	}
 	return nil
+}
+
+// Grow returns the input types with the named dimensions, and those that follow from them, at least at these sizes.
+func (b Binding) Grow(g *ir.Graph, sizes map[string]int) ([]ir.Type, error) {
+	grown := lo.OmitBy(b.Dims, func(name string, _ int) bool { return variables(name) != nil })
+	maps.Copy(grown, sizes)
+	types := make([]ir.Type, len(g.Inputs))
+	for i, port := range g.Inputs {
+		types[i] = ir.Type{DType: b.Inputs[i].DType, Shape: slices.Clone(b.Inputs[i].Shape)}
+		for axis, dim := range port.Signature.Dims {
+			size, _ := sizeOf(dim, grown)
+			types[i].Shape[axis] = max(types[i].Shape[axis], size)
+		}
+		if err := types[i].Check(); err != nil {
+			return nil, fmt.Errorf("input %q: %w", port.Name, err)
+		}
+	}
+	return types, nil
 }

@@ -16,7 +16,8 @@ type deferral struct {
 	work     ir.Work
 }
 
-func evaluable(op ir.Op) bool {
+// Evaluable reports whether op can be computed while compiling.
+func Evaluable(op ir.Op) bool {
 	_, opaque := op.(core.Opaque)
 	return !opaque && ref.Supports(op)
 }

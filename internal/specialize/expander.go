@@ -145,7 +145,7 @@ func (x *expander) evaluate(v *ir.Value) {
 		if i := slices.IndexFunc(x.out.Inputs, func(p ir.Port) bool { return p.Value == v }); i >= 0 {
 			x.known[v] = x.binding.Contents(i)
 		}
-	case n != nil && !n.Deferred && evaluable(n.Op):
+	case n != nil && !n.Deferred && Evaluable(n.Op):
 		in := make([]*ir.Tensor, len(n.Inputs))
 		for i, input := range n.Inputs {
 			if in[i] = x.Known(input); in[i] == nil {

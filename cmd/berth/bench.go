@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/report"
+)
+
+// The first runs fault in memory and capture graphs.
+const warmUpRuns = 3
+
+func benchCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "bench MODEL",
+		Short:   "Time steady runs of a model, beside the plan's prediction",
+		Example: "  berth bench model.onnx --dim batch=1 --threads 1 --iterations 50",
+		Args:    arguments("MODEL"),
+	}
+	f := addJobFlags(command)
+	iterations := 20
+	countFlag(command, "iterations", "time `N` runs, after a warm-up (default 20)", func(n int) { iterations = n })
+	command.RunE = func(command *cobra.Command, args []string) error {
+		start := time.Now()
+		return f.withJob(command.Context(), args[0], func(j *job) error {
+			result, err := j.bench(command.Context(), iterations, time.Since(start))
+			if err != nil {
+				return err
+			}
+			if f.json {
+				return printJSON(command.OutOrStdout(), result)
+			}
+			return result.print(command.OutOrStdout())
+		})
+	}
+	return command
+}
+
+type benchmark struct {
+	Median     int64                       `json:"median_ns"`
+	Min        int64                       `json:"min_ns"`
+	Max        int64                       `json:"max_ns"`
+	Predicted  int64                       `json:"predicted_ns"` // one steady run, as planned before any run
+	Compile    int64                       `json:"compile_ns"`   // loading, planning and lowering
+	Iterations int                         `json:"iterations"`
+	Threads    int                         `json:"threads"`
+	Devices    []string                    `json:"devices"`
+	Counters   map[string]map[string]int64 `json:"counters,omitempty"`
+}
+
+func (j *job) bench(ctx context.Context, iterations int, compile time.Duration) (benchmark, error) {
+	predicted, err := j.Plan.Cost.PerRun.Total()
+	if err != nil {
+		return benchmark{}, err
+	}
+	var times []int64
+	for run := -warmUpRuns; run < iterations; run++ {
+		start := time.Now()
+		if err := j.run(ctx); err != nil {
+			return benchmark{}, err
+		}
+		if run >= 0 {
+			times = append(times, time.Since(start).Nanoseconds())
+		}
+		j.leaveStateInside()
+	}
+	slices.Sort(times)
+	return benchmark{
+		Median: (times[(iterations-1)/2] + times[iterations/2]) / 2, Min: times[0], Max: times[iterations-1],
+		Predicted: predicted, Compile: compile.Nanoseconds(), Iterations: iterations,
+		Threads: j.Machine.Devices[0].Threads, Devices: j.devices(), Counters: j.counters(),
+	}, nil
+}
+
+// leaveStateInside stops reading state out and, unless it grows, setting it: every run must have the same shapes.
+func (j *job) leaveStateInside() {
+	for output, input := range j.Options.State {
+		if in, out := j.in[input], j.out[output]; in != nil && out != nil && in.Type().Equal(out.Type()) {
+			delete(j.in, input)
+		}
+		delete(j.out, output)
+	}
+}
+
+func (b benchmark) print(w io.Writer) error {
+	var page report.Page
+	page.Linef("Measured over %d runs on %s; CPU threads: %d.", b.Iterations, strings.Join(b.Devices, " and "), b.Threads)
+	page.Row("MEDIAN", "MIN", "MAX", "PREDICTED", "LOAD AND COMPILE")
+	page.Row(report.Time(b.Median), report.Time(b.Min), report.Time(b.Max), report.Time(b.Predicted), report.Time(b.Compile))
+	return page.Print(w)
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/frontends/npy"
+	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/internal/ref"
+	"github.com/berth/berth/internal/specialize"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+	"github.com/berth/berth/passes"
+)
+
+// inputFlags say where run and bench get their inputs.
+type inputFlags struct {
+	files map[string]string // by input
+	dir   string
+	seed  uint64
+}
+
+func addInputFlags(command *cobra.Command) *inputFlags {
+	f := &inputFlags{files: map[string]string{}}
+	command.Flags().Func("input", "read an input from a .npy or .pb file, as `NAME=FILE`", func(text string) error {
+		name, path, _ := strings.Cut(text, "=")
+		if name == "" || path == "" {
+			return errors.New("want the form NAME=FILE")
+		}
+		return setOnce(f.files, name, path)
+	})
+	command.Flags().StringVar(&f.dir, "inputs", "", "read input_0.pb, input_1.pb and so on from `DIR`")
+	command.Flags().Uint64Var(&f.seed, "seed", 1, "the seed of the random inputs that are used when none are given")
+	return f
+}
+
+// read returns the inputs in files, checked against the model, or nil if none are named.
+func (f *inputFlags) read(u *passes.Unit) (map[string]*ir.Tensor, error) {
+	if len(f.files) == 0 && f.dir == "" {
+		return nil, nil
+	}
+	names := lo.Map(u.Graph.Inputs, func(p ir.Port, _ int) string { return p.Name })
+	for _, name := range slices.Sorted(maps.Keys(f.files)) {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("there is no input %q; the inputs are: %s", name, specialize.List(names))
+		}
+	}
+	if err := f.addDirectory(names); err != nil {
+		return nil, err
+	}
+	inputs := map[string]*ir.Tensor{}
+	for _, port := range u.Graph.Inputs {
+		path, given := f.files[port.Name]
+		if !given && slices.Contains(lo.Values(u.Options.State), port.Name) {
+			continue
+		}
+		if !given {
+			return nil, fmt.Errorf("input %q (%v) is missing; add --input %s", port.Name, port.Signature, shellWord(port.Name+"=FILE"))
+		}
+		t, err := readTensor(path)
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", port.Name, err)
+		}
+		if !port.Signature.Matches(t.Type) {
+			return nil, fmt.Errorf("input %q: %s is %v, but the model takes %v", port.Name, path, t.Type, port.Signature)
+		}
+		inputs[port.Name] = t
+	}
+	return inputs, nil
+}
+
+// addDirectory gives the inputs that have no file yet those of the directory.
+func (f *inputFlags) addDirectory(names []string) error {
+	if f.dir == "" {
+		return nil
+	}
+	if _, err := os.Stat(f.dir); err != nil {
+		return err
+	}
+	numbered := func(i int) string { return filepath.Join(f.dir, fmt.Sprintf("input_%d.pb", i)) }
+	if _, err := os.Stat(numbered(len(names))); err == nil {
+		return fmt.Errorf("%s is one too many: the model's inputs are: %s", numbered(len(names)), specialize.List(names))
+	}
+	for i, name := range names {
+		if f.files[name] == "" {
+			f.files[name] = numbered(i)
+		}
+	}
+	return nil
+}
+
+func readTensor(path string) (*ir.Tensor, error) {
+	if !hasSuffix(path, ".pb") {
+		return readFile(path, npy.Read)
+	}
+	return readFile(path, func(r io.Reader) (*ir.Tensor, error) {
+		_, t, err := onnx.ReadTensor(r)
+		return t, err
+	})
+}
+
+// random returns seeded inputs for a specialized graph. Floats lie between −1 and 1.
+// The others are 0 or 1, which suits both masks and indices.
+func (f *inputFlags) random(g *ir.Graph) (map[string]*ir.Tensor, error) {
+	source := rand.New(rand.NewPCG(f.seed, 0))
+	inputs := map[string]*ir.Tensor{}
+	for _, port := range g.Inputs {
+		t, err := ir.NewTensor(ir.Type{DType: ir.Float32, Shape: port.Value.Shape})
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", port.Name, err)
+		}
+		elements := ir.Elements[float32](t.Data)
+		for i := range elements {
+			if elements[i] = 2*source.Float32() - 1; !port.Value.DType.IsFloat() {
+				elements[i] = lo.Ternary[float32](elements[i] < 0, 0, 1)
+			}
+		}
+		cast, err := ref.Apply(core.Cast{To: port.Value.DType}, []*ir.Tensor{t})
+		if err != nil {
+			return nil, fmt.Errorf("input %q: %w", port.Name, err)
+		}
+		inputs[port.Name] = cast[0]
+	}
+	return inputs, nil
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/frontends/text"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/passes"
+	"github.com/berth/berth/placement"
+)
+
+func hasSuffix(path string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(strings.ToLower(path), suffix) })
+}
+
+func isProblem(path string) bool { return hasSuffix(path, ".json", ".json.gz") }
+
+// loadModel goes by the file's extension, and without a known one by what the file turns out to be.
+func loadModel(path string) (*ir.Graph, error) {
+	if hasSuffix(path, ".berth") {
+		return text.Load(path)
+	}
+	g, err := onnx.Load(path)
+	if err == nil || hasSuffix(path, ".onnx") {
+		return g, err
+	}
+	g, textErr := text.Load(path)
+	if place, ok := errors.AsType[*text.Error](textErr); textErr == nil || ok && place.Line > 1 || errors.Is(textErr, text.ErrVersion) {
+		return g, textErr
+	}
+	return nil, err
+}
+
+// readFile names the file in whatever read finds wrong with it.
+func readFile[T any](path string, read func(io.Reader) (T, error)) (result T, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return result, err
+	}
+	defer file.Close() //nolint:errcheck // it is only read
+	if result, err = read(file); err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return result, err
+}
+
+// writeFile replaces path only once write has succeeded.
+func writeFile(path string, write func(io.Writer) error) error {
+	var data bytes.Buffer
+	if err := write(&data); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	return maybe.WriteFile(path, data.Bytes(), 0o666)
+}
+
+// refuseOverwrite fails if target is one of the files that a command reads.
+func refuseOverwrite(target string, sources ...string) error {
+	existing, err := os.Stat(target)
+	if err != nil {
+		return nil //nolint:nilerr // there is nothing to lose
+	}
+	for _, source := range sources {
+		if info, err := os.Stat(source); err == nil && os.SameFile(existing, info) {
+			return fmt.Errorf("%s is an input, and will not be overwritten", target)
+		}
+	}
+	return nil
+}
+
+func loadProblem(path string) (*placement.Problem, error) {
+	return readFile(path, func(r io.Reader) (_ *placement.Problem, err error) {
+		if hasSuffix(path, ".gz") {
+			if r, err = gzip.NewReader(r); err != nil {
+				return nil, err
+			}
+		}
+		return placement.ReadProblem(r)
+	})
+}
+
+// loadMachine returns nil for this machine.
+func (s *settings) loadMachine() (*costmodel.Machine, error) {
+	if s.machine == "" {
+		return nil, nil
+	}
+	preset, presetErr := costmodel.Preset(s.machine)
+	if presetErr == nil {
+		return preset, nil
+	}
+	machine, err := readFile(s.machine, costmodel.ReadMachine)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w, and there is no such file", presetErr)
+	}
+	return machine, err
+}
+
+// loadUnit reads a model and the machine, and settles the options.
+func (s *settings) loadUnit(path string) (*passes.Unit, error) {
+	g, err := loadModel(path)
+	if err != nil {
+		return nil, err
+	}
+	if s.options.Machine, err = s.loadMachine(); err != nil {
+		return nil, err
+	}
+	var devices []string
+	if m := s.options.Machine; m != nil {
+		devices = lo.Map(m.Devices, func(d costmodel.Device, _ int) string { return d.Name })
+	}
+	s.matchDeviceCase(devices)
+	if s.dump != "" {
+		s.options.Dump = dumper(s.dump)
+	}
+	return passes.NewUnit(g, s.options), nil
+}
+
+// matchDeviceCase lets "GPU0" stand for "gpu0".
+func (s *settings) matchDeviceCase(devices []string) {
+	match := func(name string) string {
+		if slices.Contains(devices, name) {
+			return name
+		}
+		return lo.FindOrElse(devices, strings.ToLower(name), func(device string) bool { return strings.EqualFold(device, name) })
+	}
+	s.options.Memory = lo.MapKeys(s.options.Memory, func(_ int64, name string) string { return match(name) })
+	for i, pin := range s.options.Pins {
+		s.options.Pins[i].Device = match(pin.Device)
+	}
+}
+
+// dumper writes DIR/01-specialize.berth and so on.
+func dumper(dir string) func(*passes.Pass, *passes.Unit) error {
+	count := 0
+	return func(after *passes.Pass, u *passes.Unit) error {
+		count++
+		path := filepath.Join(dir, fmt.Sprintf("%02d-%s.berth", count, after.Name))
+		return writeFile(path, u.Dump)
+	}
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/placement"
+)
+
+func planCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "plan MODEL|PROBLEM.json",
+		Short: "Choose each op's device, and show the plan with its costs, bound and baselines",
+		Example: `  berth plan model.onnx --machine h100 --dim batch=1
+  berth plan model.onnx --machine t4 --sweep batch=1..4096
+  berth plan problem.json --json`,
+		Args: arguments("MODEL or PROBLEM.json"),
+	}
+	s := newSettings(command)
+	s.addPlanningFlags(command)
+	emit := command.Flags().String("emit-problem", "", "write the placement problem to `FILE`")
+	var swept sweep
+	pairFlag(command, "sweep", "show where the plan changes over a dimension or runs, as `NAME=1..4096`", swept.set)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		out := command.OutOrStdout()
+		if swept.name != "" {
+			if *emit != "" || s.dump != "" {
+				return usagef("--sweep makes many plans, so it takes no --emit-problem or --dump")
+			}
+			return swept.run(command.Context(), s, args[0], out)
+		}
+		if err := refuseOverwrite(*emit, args[0], s.machine); err != nil {
+			return err
+		}
+		solved, err := s.solve(command.Context(), args[0])
+		if err == nil && *emit != "" {
+			err = writeFile(*emit, func(w io.Writer) error { return placement.WriteProblem(w, solved.problem) })
+		}
+		switch {
+		case err != nil:
+			return err
+		case s.json:
+			return solved.printPlan(out)
+		case solved.unit != nil:
+			return solved.unit.Describe(out)
+		}
+		return report.Plan{Problem: solved.problem, Plan: solved.plan}.Page().Print(out)
+	}
+	return command
+}
+
+// figures says what a device's costs in a plan rest on.
+type figures struct {
+	Source     costmodel.Source     `json:"source"`
+	Confidence costmodel.Confidence `json:"confidence"`
+	Allocated  int64                `json:"allocated_bytes,omitempty"`
+}
+
+// printPlan prints a plan file. For a model it adds what only the model's plan has.
+func (s subject) printPlan(w io.Writer) error {
+	if s.unit == nil {
+		return placement.WritePlan(w, s.plan)
+	}
+	plan, err := json.Marshal(s.plan)
+	if err != nil {
+		return err
+	}
+	more, err := json.Marshal(struct {
+		Devices  map[string]figures `json:"devices"`
+		Unusable []string           `json:"unusable,omitempty"`
+	}{
+		lo.SliceToMap(s.unit.Machine.Devices, func(d costmodel.Device) (string, figures) {
+			return d.Name, figures{d.Source, d.Confidence, s.unit.Footprints[d.Name]}
+		}),
+		lo.Map(s.unit.Unusable, func(err error, _ int) string { return err.Error() }),
+	})
+	if err != nil {
+		return err
+	}
+	plan[len(plan)-1] = ',' // the two objects become one
+	return printJSON(w, json.RawMessage(append(plan, more[1:]...)))
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/internal/glob"
+	"github.com/berth/berth/passes"
+	"github.com/berth/berth/placement"
+)
+
+// A subject is what plan and explain work on: a placement problem, read from a file or made from a model.
+type subject struct {
+	problem *placement.Problem
+	plan    *placement.Plan
+	options []placement.Option
+	unit    *passes.Unit // nil for a problem file
+}
+
+// pipelineTo returns the passes up to and including last.
+func pipelineTo(last *passes.Pass) []*passes.Pass {
+	pipeline := passes.Pipeline()
+	return pipeline[:slices.Index(pipeline, last)+1]
+}
+
+func (s *settings) solve(ctx context.Context, path string) (subject, error) {
+	if isProblem(path) {
+		problem, err := s.loadAdjustedProblem(path)
+		if err != nil {
+			return subject{}, err
+		}
+		plan, err := placement.Solve(ctx, problem)
+		if err != nil {
+			return subject{}, fmt.Errorf("%s: %w", path, err)
+		}
+		return subject{problem: problem, plan: plan}, nil
+	}
+	u, err := s.loadUnit(path)
+	if err != nil {
+		return subject{}, err
+	}
+	if err := passes.Run(ctx, u, pipelineTo(passes.Allocate)...); err != nil {
+		return subject{}, err
+	}
+	return subject{u.Problem, u.Plan, u.PlacementOptions(), u}, nil
+}
+
+// loadAdjustedProblem applies --runs, --memory and --pin to a problem file.
+func (s *settings) loadAdjustedProblem(path string) (*placement.Problem, error) {
+	o := &s.options
+	if s.machine != "" || s.dump != "" || o.Threads != 0 || len(o.Dims)+len(o.Shapes)+len(o.State) > 0 {
+		return nil, usagef("a problem file has its own costs: it takes no --machine, --threads, --dim, --shape, --state or --dump")
+	}
+	problem, err := loadProblem(path)
+	if err != nil {
+		return nil, err
+	}
+	if o.Runs != 0 {
+		problem.Runs = o.Runs
+	}
+	devices := lo.Map(problem.Devices, func(d placement.Device, _ int) string { return d.Name })
+	s.matchDeviceCase(devices)
+	for _, name := range slices.Concat(lo.Keys(o.Memory), lo.Map(o.Pins, func(p passes.Pin, _ int) string { return p.Device })) {
+		if !slices.Contains(devices, name) {
+			return nil, fmt.Errorf("%s has no device %q; its devices are %q", path, name, devices)
+		}
+	}
+	for name, bytes := range o.Memory {
+		problem.Devices[slices.Index(devices, name)].Memory = &bytes
+	}
+	return problem, pinProblem(problem, o.Pins)
+}
+
+func pinProblem(problem *placement.Problem, pins []passes.Pin) error {
+	names := lo.Map(problem.Nodes, func(n placement.Node, _ int) string { return n.Name })
+	pinned := map[string]string{}
+	for _, pin := range pins {
+		matches, err := glob.Filter(pin.Glob, names)
+		if err != nil {
+			return fmt.Errorf("pin: %w", err)
+		}
+		for _, name := range matches {
+			pinned[name] = pin.Device
+		}
+	}
+	for i := range problem.Nodes {
+		n := &problem.Nodes[i]
+		pin, ok := pinned[n.Name]
+		if !ok {
+			continue
+		}
+		if _, legal := n.Candidates[pin]; !legal {
+			return fmt.Errorf("node %q is pinned to %s, which cannot run it: %s",
+				n.Name, pin, lo.CoalesceOrEmpty(n.Excluded[pin].Reason, "it has no candidate there"))
+		}
+		n.Excluded = lo.Assign(n.Excluded)
+		for device, candidate := range n.Candidates {
+			if device != pin {
+				n.Excluded[device] = placement.Exclusion{Pinned: true, Reason: "pinned to " + pin, Candidate: &candidate}
+				delete(n.Candidates, device)
+			}
+		}
+	}
+	return nil
+}

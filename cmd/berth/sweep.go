@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/passes"
+	"github.com/berth/berth/placement"
+)
+
+// sweep is a range of a named dimension, or of the run count.
+type sweep struct {
+	name     string
+	from, to int
+}
+
+const sweptRuns = "runs"
+
+func (w *sweep) set(name, text string) (err error) {
+	first, last, ok := strings.Cut(text, "..")
+	if !ok || w.name != "" {
+		return errors.New("want one range, such as batch=1..4096")
+	}
+	w.name = strings.TrimSpace(name)
+	if w.from, err = parseNumber(first, lo.Ternary(w.name == sweptRuns, 1, 0)); err != nil {
+		return err
+	}
+	w.to, err = parseNumber(last, w.from)
+	return err
+}
+
+func (w *sweep) run(ctx context.Context, s *settings, path string, out io.Writer) error {
+	build, options, err := w.problems(ctx, s, path)
+	if err != nil {
+		return err
+	}
+	spans, err := placement.Sweep(ctx, int64(w.from), int64(w.to), build, options...)
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return printJSON(out, struct {
+			Parameter string           `json:"parameter"`
+			Spans     []placement.Span `json:"spans"`
+		}{w.name, spans})
+	}
+	var page report.Page
+	page.Sweep(w.name, spans)
+	return page.Print(out)
+}
+
+// problems returns the function that makes the problem at each point, and the options to solve it with.
+func (w *sweep) problems(ctx context.Context, s *settings, path string) (
+	func(int64) (*placement.Problem, error), []placement.Option, error,
+) {
+	if isProblem(path) {
+		if w.name != sweptRuns {
+			return nil, nil, usagef("a problem file has no dimensions: only %s can be swept", sweptRuns)
+		}
+		problem, err := s.loadAdjustedProblem(path)
+		return func(runs int64) (*placement.Problem, error) {
+			at := *problem
+			at.Runs = runs
+			return &at, nil
+		}, nil, err
+	}
+	model, err := s.loadUnit(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if model.Options.Machine == nil {
+		model.Options.Machine, _ = passes.Detect() // once for all points
+	}
+	return func(x int64) (*placement.Problem, error) {
+		u := passes.NewUnit(model.Graph, model.Options)
+		if w.name == sweptRuns {
+			u.Options.Runs = x
+		} else {
+			u.Options.Dims = lo.Assign(u.Options.Dims, map[string]int{w.name: int(x)})
+			u.Options.MaxDims = lo.OmitByKeys(u.Options.MaxDims, []string{w.name})
+		}
+		err := passes.Run(ctx, u, pipelineTo(passes.Enumerate)...)
+		return u.Problem, err
+	}, model.PlacementOptions(), nil
+}

@@ -1,0 +1,145 @@
+package exec
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/internal/hostmem"
+	"github.com/berth/berth/ir"
+)
+
+// Buffer holds a tensor on the host or on a device, for callers who reuse memory between runs.
+// The zero value is an empty buffer on the host. As an output, a buffer takes the result's type and grows to hold it.
+// It must not be used while a run that it was given to is in progress.
+type Buffer struct {
+	typ ir.Type
+
+	host    []byte
+	wrapped bool // host is the caller's memory, which cannot grow
+
+	device *device // nil on the host
+	memory Memory
+}
+
+// Wrap returns a host buffer that shares t's memory. As an output it only takes a result of t's type.
+func Wrap(t *ir.Tensor) *Buffer {
+	if t == nil {
+		return &Buffer{}
+	}
+	return &Buffer{typ: t.Type, host: t.Data, wrapped: true}
+}
+
+// Type returns the type of what the buffer holds.
+func (b *Buffer) Type() ir.Type { return b.typ }
+
+// Tensor returns what the buffer holds: its own memory on the host, and a copy from a device.
+func (b *Buffer) Tensor() (*ir.Tensor, error) {
+	if b.device == nil {
+		return &ir.Tensor{Type: b.typ, Data: b.host}, nil
+	}
+	defer b.device.owner.lock()()
+	var onHost Buffer
+	if err := onHost.copyFrom(b); err != nil {
+		return nil, err
+	}
+	return onHost.Tensor()
+}
+
+// Write fills the buffer with a copy of t.
+func (b *Buffer) Write(t *ir.Tensor) error {
+	source := Wrap(t)
+	if err := source.check(); err != nil {
+		return err
+	}
+	if b.device != nil {
+		defer b.device.owner.lock()()
+	}
+	return b.copyFrom(source)
+}
+
+// Free empties the buffer and releases its memory. Closing an executable frees all its buffers.
+func (b *Buffer) Free() error {
+	if b.device != nil {
+		defer b.device.owner.lock()()
+	}
+	return b.free()
+}
+
+func (b *Buffer) free() error {
+	memory := b.memory
+	*b = Buffer{device: b.device}
+	if memory == nil {
+		return nil
+	}
+	delete(b.device.buffers, b)
+	return memory.Free()
+}
+
+func (b *Buffer) check() error {
+	if b.device == nil {
+		return (&ir.Tensor{Type: b.typ, Data: b.host}).Check()
+	}
+	return b.typ.Check()
+}
+
+// resize makes b hold type t, with undefined contents.
+func (b *Buffer) resize(t ir.Type) error {
+	if b.wrapped && !b.typ.Equal(t) {
+		return fmt.Errorf("the result is %v, but its buffer wraps %v", t, b.typ)
+	}
+	if err := b.reserve(t.Bytes()); err != nil {
+		return err
+	}
+	if b.typ = t; b.device == nil {
+		b.host = b.host[:t.Bytes()]
+	}
+	return nil
+}
+
+// reserve makes room for so many bytes. A buffer that outgrows its memory gets some to spare, as it will likely grow again.
+func (b *Buffer) reserve(bytes int) (err error) {
+	held := cap(b.host)
+	if b.memory != nil {
+		held = b.memory.Len()
+	}
+	if bytes <= held && (b.device == nil || b.memory != nil) {
+		return nil
+	}
+	generous := max(bytes, held+held/2)
+	if err := b.free(); err != nil {
+		return err
+	}
+	if b.device == nil {
+		b.host, err = hostmem.Alloc(generous)
+		return err
+	}
+	if b.memory, err = b.device.alloc(generous); errors.Is(err, ErrMemory) {
+		b.memory, err = b.device.alloc(bytes)
+	}
+	if err == nil {
+		b.device.buffers[b] = true
+	}
+	return err
+}
+
+// copyFrom makes b a copy of source. Between two devices, the data passes through the host.
+func (b *Buffer) copyFrom(source *Buffer) error {
+	if b.device != nil && source.device != nil {
+		var onHost Buffer
+		if err := onHost.copyFrom(source); err != nil {
+			return err
+		}
+		source = &onHost
+	}
+	if err := b.resize(source.typ); err != nil || source.typ.Bytes() == 0 {
+		return err
+	}
+	switch {
+	case b.device != nil:
+		return b.device.watch(b.memory.Write(source.host))
+	case source.device != nil:
+		return source.device.watch(source.memory.Read(b.host))
+	}
+	copy(b.host, source.host)
+	return nil
+}

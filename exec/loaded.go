@@ -1,0 +1,139 @@
+package exec
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/ir"
+)
+
+// loaded is a schedule whose programs are compiled.
+type loaded struct {
+	*Schedule
+	steps    []step
+	programs []step    // one per device, to close
+	homes    []*device // by value ID: the device that a resident value is on
+	onHost   []bool    // by value ID: some region imports it
+	written  []bool    // by output: a provider writes it in place
+	frame    Frame
+	bounded  []ir.Type // by value ID: in this run, the type of a value whose shape depends on data
+
+	exchangeShape ir.Shape
+}
+
+// step is one region.
+type step struct {
+	device   *device
+	compiled Compiled
+	region   int // within its program
+	deferred *ir.Node
+}
+
+// load compiles s for devices, of which the first is the host.
+func load(ctx context.Context, s *Schedule, devices []*device) (*loaded, error) {
+	values := s.Graph.ValueCount()
+	l := &loaded{
+		Schedule:      s,
+		exchangeShape: ir.Shape{s.ExchangeBytes},
+		homes:         make([]*device, values),
+		onHost:        make([]bool, values),
+		frame:         Frame{Host: make([][]byte, values), Device: make([]Memory, values)},
+	}
+	next := map[string]*step{}
+	for _, d := range devices {
+		program := s.Programs[d.Name]
+		if program == nil {
+			continue
+		}
+		for _, v := range program.Resident {
+			l.homes[v.ID] = d
+		}
+		if len(program.Regions) == 0 {
+			continue
+		}
+		compiled, err := compile(ctx, d, program)
+		if err != nil {
+			return nil, errors.Join(err, l.close())
+		}
+		next[d.Name] = &step{device: d, compiled: compiled}
+		l.programs = append(l.programs, *next[d.Name])
+	}
+	for _, region := range s.Regions {
+		for _, v := range region.Imports {
+			l.onHost[v.ID] = true
+		}
+		if n := region.Deferred(); n != nil {
+			l.steps = append(l.steps, step{deferred: n})
+			if l.bounded == nil {
+				l.bounded = make([]ir.Type, values)
+			}
+			continue
+		}
+		l.steps = append(l.steps, *next[region.Device])
+		next[region.Device].region++
+	}
+	l.written = writtenInPlace(s.Graph)
+	return l, nil
+}
+
+func compile(ctx context.Context, d *device, program *Program) (Compiled, error) {
+	session, err := d.open()
+	if err != nil {
+		return nil, err
+	}
+	compiled, err := session.Compile(ctx, program)
+	return compiled, d.watch(err)
+}
+
+// writtenInPlace marks the outputs that a provider makes, except where an earlier output has the same storage.
+func writtenInPlace(g *ir.Graph) []bool {
+	written := make([]bool, len(g.Outputs))
+	taken := make(map[*ir.Value]bool, len(g.Outputs))
+	for i, port := range g.Outputs {
+		storage := port.Value.Storage()
+		written[i] = storage.Producer != nil && !storage.Producer.Deferred && !taken[storage]
+		taken[storage] = true
+	}
+	return written
+}
+
+func (l *loaded) takes(in []*Buffer) bool {
+	return slices.EqualFunc(l.Graph.Inputs, in, func(p ir.Port, b *Buffer) bool { return p.Value.Equal(b.typ) })
+}
+
+func (l *loaded) close() error {
+	var err error
+	for _, p := range l.programs {
+		if closeErr := p.compiled.Close(); p.device.lost == nil {
+			err = errors.Join(err, p.device.watch(closeErr))
+		}
+	}
+	l.programs = nil
+	return err
+}
+
+// typeOf returns the type that v has in this run.
+func (l *loaded) typeOf(v *ir.Value) ir.Type {
+	if v.Bounded {
+		return l.bounded[v.ID]
+	}
+	return v.Type
+}
+
+// view returns a buffer over the memory that v has in this run.
+func (l *loaded) view(v *ir.Value) (Buffer, error) {
+	storage := v.Storage()
+	if storage.Const != nil {
+		t, err := Load(storage.Const)
+		if err != nil {
+			return Buffer{}, fmt.Errorf("constant %q: %w", storage.Name, err)
+		}
+		return Buffer{typ: v.Type, host: t.Data}, nil
+	}
+	if home := l.homes[storage.ID]; home != nil {
+		return Buffer{typ: v.Type, device: home, memory: l.frame.Device[storage.ID]}, nil
+	}
+	return Buffer{typ: l.typeOf(v), host: l.frame.Host[storage.ID]}, nil
+}

@@ -1,0 +1,160 @@
+package exec
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/ir"
+)
+
+// runner runs loaded schedules, with the memory that they share.
+type runner struct {
+	exchange Buffer
+	// staging holds a port's value where the schedule wants it, when the caller's buffer is elsewhere.
+	staging map[stagingKey]*Buffer
+	// deferred runs a deferred node. The schedules that it makes have none of their own.
+	deferred func(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer, error)
+}
+
+type stagingKey struct {
+	port   int // inputs, then outputs
+	device *device
+}
+
+// run runs l. An output's buffer may be nil, if the caller has no use for it.
+func (r *runner) run(ctx context.Context, l *loaded, in, out []*Buffer) error {
+	// A frame that outlived the run would keep the caller's memory from being collected.
+	defer clear(l.frame.Host)
+	if err := r.exchange.resize(ir.Type{DType: ir.Uint8, Shape: l.exchangeShape}); err != nil {
+		return err
+	}
+	for _, slot := range l.Exchange {
+		l.frame.Host[slot.Value.ID] = r.exchange.host[slot.Offset:][:slot.Value.Bytes()]
+	}
+	for i, port := range l.Graph.Inputs {
+		if err := r.bindInput(l, i, in[i]); err != nil {
+			return fmt.Errorf("input %q: %w", port.Name, err)
+		}
+	}
+	for i, port := range l.Graph.Outputs {
+		if err := r.bindOutput(l, i, out[i]); err != nil {
+			return fmt.Errorf("output %q: %w", port.Name, err)
+		}
+	}
+	for _, s := range l.steps {
+		if err := r.step(ctx, l, s); err != nil {
+			return err
+		}
+	}
+	for i, port := range l.Graph.Outputs {
+		if err := deliver(l, i, out[i]); err != nil {
+			return fmt.Errorf("output %q: %w", port.Name, err)
+		}
+	}
+	return nil
+}
+
+func (r *runner) bindInput(l *loaded, i int, b *Buffer) error {
+	v := l.Graph.Inputs[i].Value
+	home := l.homes[v.ID]
+	if home != nil && l.onHost[v.ID] {
+		if err := r.bindCopy(l, v, stagingKey{i, nil}, b); err != nil {
+			return err
+		}
+	}
+	return r.bindCopy(l, v, stagingKey{i, home}, b)
+}
+
+// bindCopy binds v to b if that is on the key's device, and to a copy there otherwise.
+func (r *runner) bindCopy(l *loaded, v *ir.Value, key stagingKey, b *Buffer) error {
+	if b.device != key.device {
+		staged := r.staged(key)
+		if err := staged.copyFrom(b); err != nil {
+			return err
+		}
+		b = staged
+	}
+	l.frame.bind(v, b)
+	return nil
+}
+
+func (r *runner) bindOutput(l *loaded, i int, b *Buffer) error {
+	if !l.written[i] {
+		return nil
+	}
+	v := l.Graph.Outputs[i].Value
+	if home := l.homes[v.Storage().ID]; b == nil || b.device != home {
+		b = r.staged(stagingKey{len(l.Graph.Inputs) + i, home})
+	}
+	if err := b.resize(v.Type); err != nil {
+		return err
+	}
+	l.frame.bind(v.Storage(), b)
+	return nil
+}
+
+func (f *Frame) bind(v *ir.Value, b *Buffer) {
+	if b.device == nil {
+		f.Host[v.ID] = b.host
+	} else {
+		f.Device[v.ID] = b.memory
+	}
+}
+
+func (r *runner) staged(key stagingKey) *Buffer {
+	if r.staging == nil {
+		r.staging = map[stagingKey]*Buffer{}
+	}
+	if r.staging[key] == nil {
+		r.staging[key] = &Buffer{device: key.device}
+	}
+	return r.staging[key]
+}
+
+func (r *runner) freeStaging() error {
+	var err error
+	for _, b := range r.staging {
+		err = errors.Join(err, b.free())
+	}
+	return err
+}
+
+func (r *runner) step(ctx context.Context, l *loaded, s step) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if s.deferred == nil {
+		return s.device.watch(s.compiled.Run(ctx, s.region, &l.frame))
+	}
+	var in []*Buffer
+	for _, v := range s.deferred.Inputs {
+		if v != nil && v.Storage().Const == nil {
+			in = append(in, &Buffer{typ: l.typeOf(v), host: l.frame.Host[v.Storage().ID]})
+		}
+	}
+	out, err := r.deferred(ctx, s.deferred, in)
+	if err != nil {
+		return err
+	}
+	for i, v := range s.deferred.Outputs {
+		if !v.Bounded && !v.Equal(out[i].typ) {
+			return fmt.Errorf("node %q: gave %v where %v was planned", s.deferred.Name, out[i].typ, v.Type)
+		}
+		l.frame.Host[v.ID], l.bounded[v.ID] = out[i].host, out[i].typ
+	}
+	return nil
+}
+
+// deliver copies an output into the caller's buffer, unless it was written there.
+func deliver(l *loaded, i int, b *Buffer) error {
+	v := l.Graph.Outputs[i].Value
+	if b == nil || l.written[i] && b.device == l.homes[v.Storage().ID] {
+		return nil
+	}
+	view, err := l.view(v)
+	if err != nil {
+		return err
+	}
+	return b.copyFrom(&view)
+}

@@ -1,0 +1,119 @@
+package exec
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/berth/berth/ir"
+)
+
+// maxShapes is how many sets of input types stay compiled.
+const maxShapes = 8
+
+// Prepare compiles the executable for inputs of these types, in the order of the graph's inputs,
+// so that the first run at them does not have to.
+func (e *Executable) Prepare(ctx context.Context, inputs []ir.Type) error {
+	defer e.lock()()
+	if e.closed {
+		return ErrClosed
+	}
+	in := make([]*Buffer, len(inputs))
+	for i, t := range inputs {
+		in[i] = &Buffer{typ: t}
+	}
+	_, err := e.loadedFor(ctx, in)
+	return err
+}
+
+// loadedFor returns the compiled schedule for these inputs, and makes it the most recently used.
+func (e *Executable) loadedFor(ctx context.Context, in []*Buffer) (*loaded, error) {
+	if err := e.dropLostDevices(); err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(e.shapes, func(l *loaded) bool { return l.takes(in) })
+	if i < 0 {
+		l, err := e.loadNew(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		e.shapes, i = append(e.shapes, l), len(e.shapes)
+	}
+	l := e.shapes[i]
+	copy(e.shapes[1:], e.shapes[:i])
+	e.shapes[0] = l
+	return l, e.keepShapes(maxShapes)
+}
+
+// loadNew keeps the placement if the new shape fits, if need be without the other shapes. Otherwise it asks for a new one.
+func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error) {
+	request := Request{Inputs: make([]ir.Type, len(in)), Replan: e.replan, Lost: e.lost}
+	for i, b := range in {
+		request.Inputs[i] = ir.Type{DType: b.typ.DType, Shape: slices.Clone(b.typ.Shape)}
+	}
+	for {
+		schedule, err := e.config.Schedule(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		e.replan = false
+		l, err := load(ctx, schedule, e.devices)
+		if err == nil {
+			err = e.reserveResidents(l)
+		}
+		if !errors.Is(err, ErrMemory) || request.Replan {
+			return l, err
+		}
+		request.Replan = len(e.shapes) == 0
+		if err := errors.Join(e.keepShapes(0), e.runner.freeStaging()); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// reserveResidents makes room for the state that a run of l writes, so that a lack of it counts as not fitting.
+func (e *Executable) reserveResidents(l *loaded) error {
+	for _, s := range e.states {
+		v := l.Graph.Outputs[s.output].Value
+		home := l.homes[v.Storage().ID]
+		if home == nil {
+			continue
+		}
+		err := s.makeNext(home)
+		if err == nil {
+			err = s.next.reserve(v.Bytes())
+		}
+		if err != nil {
+			return errors.Join(err, l.close())
+		}
+	}
+	return nil
+}
+
+// keepShapes closes all but the n most recently used schedules.
+func (e *Executable) keepShapes(n int) error {
+	var err error
+	for len(e.shapes) > n {
+		last := len(e.shapes) - 1
+		err = errors.Join(err, e.shapes[last].close())
+		e.shapes = slices.Delete(e.shapes, last, last+1)
+	}
+	return err
+}
+
+// dropLostDevices fails if a device is lost, or with failover arranges for a plan without it.
+func (e *Executable) dropLostDevices() error {
+	for _, d := range e.devices {
+		if d.lost == nil || slices.Contains(e.lost, d.Name) {
+			continue
+		}
+		if !e.config.Failover {
+			return d.lost
+		}
+		e.lost, e.replan = append(e.lost, d.Name), true
+		if err := e.keepShapes(0); err != nil {
+			return err
+		}
+	}
+	return nil
+}

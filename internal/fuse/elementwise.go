@@ -1,0 +1,122 @@
+package fuse
+
+import (
+	"slices"
+
+	"github.com/berth/berth/internal/rewrite"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// absorbable returns the node that makes operand at of e, if e reads it in only one way and nothing else reads it.
+func absorbable(r *rewrite.Rewriter, e expression, at int) *ir.Node {
+	v, reads := e.operands[at].value, 0
+	for _, o := range e.operands {
+		if o.value == v && o.equal(e.operands[at]) {
+			reads++
+		}
+	}
+	n := r.Producer(v)
+	if n == nil || r.Uses(v) != reads {
+		return nil
+	}
+	if n.IsView() {
+		return r.Sole(n.Inputs[0])
+	}
+	return n
+}
+
+// mergeMaps has an elementwise node compute one of its operands itself, which saves a pass over memory.
+func mergeMaps(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
+	outer, ok := expressionOf(root)
+	if !ok {
+		return nil
+	}
+	for at, o := range outer.operands {
+		n := absorbable(r, outer, at)
+		if n == nil {
+			continue
+		}
+		inner, ok := expressionOf(n)
+		if !ok || holdsFloat64(inner) != holdsFloat64(outer) {
+			continue // few accelerators take float64, and it should not keep other work off them
+		}
+		if len(inner.steps) > 0 && o.read.Len(outer.shape) != outer.shape.Len() {
+			continue // broadcasting would repeat the work
+		}
+		innerShape := inner.shape
+		inner, ok = inner.reread(outer.shape, func(read core.Access) (core.Access, bool) {
+			return rewrite.Compose(o.read, outer.shape, read, innerShape)
+		})
+		if !ok {
+			continue
+		}
+		if merged, ok := outer.splice(at, inner); ok {
+			m, in := merged.split()
+			return r.Add(m, in...)
+		}
+	}
+	return nil
+}
+
+func holdsFloat64(e expression) bool {
+	return e.holds(func(dtype ir.DType) bool { return dtype == ir.Float64 })
+}
+
+// epilogue has a product, convolution or norm apply the elementwise node that follows it, while its result is in registers.
+func epilogue(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
+	outer, ok := expressionOf(root)
+	dtype := root.Outputs[0].DType
+	if !ok || len(outer.steps) == 0 || outer.holds(func(other ir.DType) bool { return other != dtype }) {
+		return nil
+	}
+	for at, o := range outer.operands {
+		n := absorbable(r, outer, at)
+		if n == nil || !o.read.IsDense(outer.shape) || o.value.Shape.Len() != outer.shape.Len() {
+			continue
+		}
+		if v := extendEpilogue(r, n, outer, at); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+// extendEpilogue returns anchor with outer, whose operand at is anchor's output, added to its epilogue.
+func extendEpilogue(r *rewrite.Rewriter, anchor *ir.Node, outer expression, at int) *ir.Value {
+	old, with := epilogueOf(anchor.Op)
+	if with == nil {
+		return nil
+	}
+	shape, outerShape := anchor.Outputs[0].Shape, outer.shape
+	own := len(anchor.Inputs) - old.Extra()
+	inner := expression{shape: shape, operands: []operand{{read: core.Dense(shape)}}}
+	if len(old.Steps) > 0 {
+		inner = newExpression(old, append([]*ir.Value{nil}, anchor.Inputs[own:]...))
+	}
+	outer, ok := outer.reread(shape, func(read core.Access) (core.Access, bool) { return read.Reshape(outerShape, shape) })
+	if !ok {
+		return nil
+	}
+	merged, ok := outer.splice(at, inner)
+	if !ok {
+		return nil
+	}
+	m, in := merged.split()
+	return r.Add(with(m), slices.Concat(anchor.Inputs[:own], in[1:])...)
+}
+
+// epilogueOf returns an op's epilogue and a way to change it, which is nil if the op takes none.
+func epilogueOf(op ir.Op) (core.Map, func(core.Map) ir.Primitive) {
+	switch op := op.(type) {
+	case core.MatMul:
+		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+	case core.Conv:
+		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+	case core.ConvTranspose:
+		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+	case core.Norm:
+		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+	}
+	return core.Map{}, nil
+}

@@ -1,0 +1,63 @@
+package fuse
+
+import (
+	"slices"
+
+	"github.com/berth/berth/internal/rewrite"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// norm recognises x / sqrt(mean(x²) + ε) over the last axes, where x may be some value minus its mean.
+func norm(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
+	for _, pair := range divisions(r, root) {
+		x, sqrt := pair[0], r.Operands(pair[1], core.Sqrt)
+		if sqrt == nil {
+			continue
+		}
+		variance, epsilon := plusNumber(r, sqrt[0])
+		if variance == nil {
+			continue
+		}
+		squares, axis := trailingMean(r, variance)
+		if squares == nil || !slices.Equal(r.Operands(squares, core.Mul), []*ir.Value{x, x}) {
+			continue
+		}
+		op := core.Norm{Axis: axis, Epsilon: epsilon}
+		if in := r.Operands(x, core.Sub); in != nil {
+			if of, over := trailingMean(r, in[1]); of == in[0] && over == axis {
+				x, op.Center = of, true
+			}
+		}
+		return r.Add(op, x)
+	}
+	return nil
+}
+
+// divisions returns the ways to read root as a dividend and a divisor.
+func divisions(r *rewrite.Rewriter, root *ir.Node) [][2]*ir.Value {
+	if root.Op == ir.Op(core.Div) {
+		return [][2]*ir.Value{[2]*ir.Value(root.Inputs)}
+	}
+	var found [][2]*ir.Value
+	for _, pair := range bothWays(r.Operands(root.Outputs[0], core.Mul)) {
+		if in := r.Operands(pair[1], core.Recip); in != nil {
+			found = append(found, [2]*ir.Value{pair[0], in[0]})
+		} else if in := r.Operands(pair[1], core.Div); in != nil {
+			if one, _ := rewrite.Scalar(in[0]); one == 1 {
+				found = append(found, [2]*ir.Value{pair[0], in[1]})
+			}
+		}
+	}
+	return found
+}
+
+// trailingMean matches the mean of a value over an axis and all later ones.
+func trailingMean(r *rewrite.Rewriter, v *ir.Value) (of *ir.Value, axis int) {
+	if n := r.Producer(v); n != nil {
+		if reduce, ok := n.Op.(core.Reduce); ok && reduce.Kind == core.ReduceMean && reduce.To == len(v.Shape) {
+			return n.Inputs[0], reduce.From
+		}
+	}
+	return nil, 0
+}

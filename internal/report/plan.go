@@ -1,0 +1,225 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/placement"
+)
+
+// A table of a plan shows this many rows and sums up the rest.
+const maxRows = 12
+
+// Plan is a plan with what it was made for.
+type Plan struct {
+	Problem *placement.Problem
+	Plan    *placement.Plan
+
+	// The rest is known only when the problem was made from a model.
+	Machine    *costmodel.Machine
+	Unusable   []error
+	Footprints map[string]int64
+	Guessed    []string // nodes whose cost is a guess
+	Bounded    []string // nodes priced at a bound on their shapes
+}
+
+// Page returns the plan's devices, regions, copies, components and bound.
+func (r Plan) Page() *Page {
+	p := &Page{}
+	title := "Plan"
+	if r.Machine != nil {
+		title += " for " + cmp.Or(r.Machine.Name, "the machine")
+	}
+	p.Linef("%s, %s. All times are predictions.", title, plural(int(r.Problem.Runs), "run"))
+	for _, section := range []func(*Page){r.devices, r.regions, r.copies, r.onHost, r.components, r.verdict} {
+		section(p)
+	}
+	return p
+}
+
+func (r Plan) devices(p *Page) {
+	p.Gap()
+	if r.Machine == nil {
+		p.Row("DEVICE", "MEMORY")
+	} else {
+		p.Row("DEVICE", "MODEL", "FIGURES", "MEMORY")
+	}
+	for i, d := range r.Problem.Devices {
+		if r.Machine == nil {
+			p.Row(d.Name, usage(i == 0, r.Plan.PeakMemory[d.Name], d.Memory))
+			continue
+		}
+		m := &r.Machine.Devices[i]
+		p.Row(d.Name, Model(m), Figures(m), usage(i == 0, r.Footprints[d.Name], lo.EmptyableToPtr(m.Memory)))
+	}
+	for _, err := range r.Unusable {
+		p.Linef("Not usable: %v", err)
+	}
+}
+
+// Model names a device's hardware.
+func Model(d *costmodel.Device) string {
+	if d.Threads > 0 {
+		return cmp.Or(d.Model, d.Kind) + ", " + plural(d.Threads, "thread")
+	}
+	return cmp.Or(d.Model, d.Kind)
+}
+
+// Figures says how far a device's rates can be trusted.
+func Figures(d *costmodel.Device) string { return fmt.Sprintf("%s, %s confidence", d.Source, d.Confidence) }
+
+func usage(host bool, used int64, limit *int64) string {
+	switch {
+	case host:
+		return "-"
+	case limit == nil:
+		return Bytes(used)
+	}
+	return Bytes(used) + " of " + Bytes(*limit)
+}
+
+func (r Plan) regions(p *Page) {
+	nodes := lo.KeyBy(r.Problem.Nodes, func(n placement.Node) string { return n.Name })
+	p.Gap()
+	p.Row("REGION", "DEVICE", "NODES", "PER RUN", "STARTS AT", "OPS")
+	for i, region := range r.Plan.Regions[:min(len(r.Plan.Regions), maxRows)] {
+		var perRun int64
+		var ops []string
+		for _, name := range region.Nodes {
+			perRun += total(nodes[name].Candidates[region.Device].PerRun.Values())
+			ops = append(ops, nodes[name].Op)
+		}
+		p.Row(strconv.Itoa(i+1), region.Device, strconv.Itoa(len(region.Nodes)), Time(perRun),
+			lo.FirstOrEmpty(region.Nodes), cmp.Or(tally(lo.Compact(ops)), "-"))
+	}
+	if rest := len(r.Plan.Regions) - maxRows; rest > 0 {
+		p.Linef("… and %s", plural(rest, "more region"))
+	}
+	for _, device := range slices.Sorted(maps.Keys(lo.Invert(r.Plan.State))) {
+		p.Linef("State on %s: %s", device, some(slices.Sorted(maps.Keys(lo.PickByValues(r.Plan.State, []string{device})))))
+	}
+}
+
+// copies lists the dearest copies of each run, and the constants by link.
+func (r Plan) copies(p *Page) {
+	if len(r.Plan.Copies) == 0 {
+		return
+	}
+	constant := map[string]bool{}
+	for _, v := range r.Problem.Values {
+		constant[v.Name] = v.Constant
+	}
+	weights, values := lo.FilterReject(r.Plan.Copies, func(c placement.Copy, _ int) bool { return constant[c.Value] })
+	slices.SortStableFunc(values, func(a, b placement.Copy) int { return cmp.Compare(b.Time, a.Time) })
+	p.Gap()
+	p.Row("COPY", "FROM", "TO", "BYTES", "TIME", "WHEN")
+	shown := min(len(values), maxRows)
+	for i, c := range values[:shown] {
+		copyRow(p, c.Value, values[i:i+1])
+	}
+	for _, group := range byLink(values[shown:]) {
+		copyRow(p, plural(len(group), "more value"), group)
+	}
+	for _, group := range byLink(weights) {
+		copyRow(p, plural(len(group), lo.Ternary(group[0].Once, "constant", "streamed constant")), group)
+	}
+}
+
+func byLink(copies []placement.Copy) [][]placement.Copy {
+	return lo.PartitionBy(copies, func(c placement.Copy) placement.Copy { return placement.Copy{From: c.From, To: c.To, Once: c.Once} })
+}
+
+func copyRow(p *Page, what string, group []placement.Copy) {
+	bytes := lo.SumBy(group, func(c placement.Copy) int64 { return c.Bytes })
+	ns := lo.SumBy(group, func(c placement.Copy) int64 { return c.Time })
+	p.Row(what, group[0].From, group[0].To, Bytes(bytes), Time(ns), lo.Ternary(group[0].Once, "once", "every run"))
+}
+
+// onHost says why nodes are on the host when there are accelerators, without searching.
+func (r Plan) onHost(p *Page) {
+	host, assigned := r.Problem.Devices[0].Name, r.Plan.Assignment()
+	nodes := lo.Filter(r.Problem.Nodes, func(n placement.Node, _ int) bool { return assigned[n.Name] == host })
+	if len(nodes) > 0 && len(r.Problem.Devices) > 1 {
+		p.Gap()
+		p.Row("ON THE HOST", "BECAUSE")
+		for _, group := range lo.Slice(lo.PartitionBy(nodes, r.hostReason), 0, maxRows) {
+			ops := lo.Map(group, func(n placement.Node, _ int) string { return n.Op })
+			p.Row(cmp.Or(tally(lo.Compact(ops)), plural(len(group), "node")), r.hostReason(group[0]))
+		}
+	}
+	if len(r.Guessed) > 0 {
+		p.Linef("Estimated, as berth does not know their operators: %s", some(r.Guessed))
+	}
+	if len(r.Bounded) > 0 {
+		p.Linef("Priced at a bound, as their shapes depend on data: %s", some(r.Bounded))
+	}
+}
+
+func (r Plan) hostReason(n placement.Node) string {
+	var reasons []string
+	for _, d := range r.Problem.Devices[1:] {
+		if _, allowed := n.Candidates[d.Name]; !allowed {
+			reasons = append(reasons, cmp.Or(n.Excluded[d.Name].Reason, "no candidate on "+d.Name))
+			continue
+		}
+		if r.Plan.Held == placement.HeldByMargin {
+			return "an accelerator would gain too little"
+		}
+		if d.Memory != nil && lo.SumBy(r.Problem.Values, func(v placement.Value) int64 { return v.Bytes }) > *d.Memory {
+			return "cheaper within the memory limit"
+		}
+		return "cheaper, once copies and set-up are counted"
+	}
+	return strings.Join(lo.Uniq(reasons), "; ")
+}
+
+func (r Plan) components(p *Page) {
+	p.Gap()
+	p.Row("COMPONENT", "ONCE", "PER RUN", "ALL RUNS")
+	componentRows(p, r.Plan.Cost, r.Problem.Runs, Time)
+}
+
+func componentRows(p *Page, cost costmodel.Cost, runs int64, format func(int64) string) {
+	row := func(name string, once, perRun int64) {
+		p.Row(name, orDash(once, format), orDash(perRun, format), orDash(once+runs*perRun, format))
+	}
+	once, perRun := cost.Once.Values(), cost.PerRun.Values()
+	for i, name := range costmodel.ComponentNames() {
+		row(name, once[i], perRun[i])
+	}
+	row("total", total(once), total(perRun))
+}
+
+func (r Plan) verdict(p *Page) {
+	p.Gap()
+	if r.Plan.Optimal {
+		p.Linef("Lower bound %s: the plan is proven optimal.", Time(r.Plan.LowerBound))
+	} else {
+		p.Linef("Lower bound %s: no plan is more than %s%% cheaper.", Time(r.Plan.LowerBound), humanize.FtoaWithDigits(100*r.Plan.Gap()+0.00999, 2))
+	}
+	if r.Plan.Held != "" {
+		p.Linef("A cheaper plan was found, but by too little to be worth taking.")
+	}
+	if len(r.Problem.Devices) == 1 {
+		return
+	}
+	b := r.Plan.Baselines
+	var parts []string
+	for i, ns := range []*int64{b.HostOnly, b.FirstFit, b.LastFit, b.CheapestOp} {
+		name := [...]string{"host only", "first fit", "last fit", "cheapest per op"}[i]
+		if ns == nil {
+			parts = append(parts, name+" not legal")
+		} else {
+			parts = append(parts, name+" "+Time(*ns))
+		}
+	}
+	p.Linef("Baselines: %s.", strings.Join(parts, ", "))
+}

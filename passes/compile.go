@@ -1,0 +1,33 @@
+package passes
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/ir"
+)
+
+// Compile runs the whole [Pipeline] on g, which must not change afterwards.
+//
+// If the options leave a dimension unbound, the graph is planned at the shapes of the first call.
+// Either way it is placed once: other shapes keep the devices and the prepared weights, and only
+// one that no longer fits in memory is planned anew. To see the plan, use [Run] on a [Unit].
+func Compile(ctx context.Context, g *ir.Graph, options Options) (*exec.Executable, error) {
+	u := NewUnit(g, options)
+	pipeline := Pipeline()
+	err := Run(ctx, u, pipeline...)
+	if _, unbound := errors.AsType[*UnboundError](err); !unbound {
+		return u.Executable, err
+	}
+	if _, err := options.pinner(g); err != nil {
+		return nil, err
+	}
+	if err := u.findDevices(); err != nil {
+		return nil, err
+	}
+	partial, _ := u.bind() // it fails as before
+	u.source = g
+	s := &scheduler{template: u, passes: pipeline[:len(pipeline)-1]}
+	return s.executable(partial.Inputs)
+}

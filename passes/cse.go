@@ -1,0 +1,58 @@
+package passes
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/berth/berth/internal/rewrite"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// CSE merges nodes that apply the same op to the same inputs.
+var CSE = &Pass{Name: "cse", Doc: "merge duplicate nodes", Requires: []*Pass{Specialize}, Run: cse, stage: rewriting}
+
+// A node is compared with this many earlier ones of its op and first input, so that a split into thousands stays linear.
+const cseWindow = 32
+
+func cse(_ context.Context, u *Unit) error {
+	type key struct {
+		op    string
+		first identity
+	}
+	seen := make(map[key][]*ir.Node, len(u.Graph.Nodes))
+	return rewrite.Visit(u.Graph, func(r *rewrite.Rewriter, n *ir.Node) {
+		if _, unknown := n.Op.(core.Opaque); unknown || len(n.Inputs) == 0 {
+			return // it may have attributes that berth does not see, or give random numbers
+		}
+		k := key{n.Op.Name(), identityOf(n.Inputs[0])}
+		earlier := seen[k]
+		for _, twin := range earlier[max(len(earlier)-cseWindow, 0):] {
+			if sameComputation(twin, n) {
+				twin.Sources = slices.Concat(twin.Sources, n.Sources)
+				r.Replace(twin.Outputs...)
+				return
+			}
+		}
+		seen[k] = append(earlier, n)
+	})
+}
+
+// identity is equal for values that are sure to be equal.
+type identity struct {
+	value    *ir.Value
+	constant ir.Key
+}
+
+func identityOf(v *ir.Value) identity {
+	if v.Const != nil {
+		return identity{constant: v.Const.Key}
+	}
+	return identity{value: v}
+}
+
+func sameComputation(a, b *ir.Node) bool {
+	same := func(v, w *ir.Value) bool { return identityOf(v) == identityOf(w) }
+	return a.Pin == b.Pin && slices.EqualFunc(a.Inputs, b.Inputs, same) && reflect.DeepEqual(a.Op, b.Op)
+}

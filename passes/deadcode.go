@@ -1,0 +1,13 @@
+package passes
+
+import (
+	"context"
+
+	"github.com/berth/berth/internal/rewrite"
+)
+
+// DeadCode removes the nodes that no output depends on.
+var DeadCode = &Pass{Name: "deadcode", Doc: "remove unused nodes", Requires: []*Pass{Specialize}, Run: deadCode, stage: rewriting}
+
+// Every sweep of the rewriter drops dead nodes, even one without rules.
+func deadCode(_ context.Context, u *Unit) error { return rewrite.Apply(u.Graph) }

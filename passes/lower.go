@@ -1,0 +1,124 @@
+package passes
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/specialize"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// Lower makes the executable: each provider compiles its program, and packs or uploads its weights.
+var Lower = &Pass{Name: "lower", Doc: "compile the regions", Requires: []*Pass{Allocate}, Run: lower, stage: lowering}
+
+func lower(ctx context.Context, u *Unit) error {
+	if u.Executable != nil {
+		return errors.New("the unit is already lowered")
+	}
+	planned := *u // the executable does not follow later changes to u
+	s := &scheduler{template: &planned, passes: slices.Clone(u.ran), planned: &planned}
+	executable, err := s.executable(u.binding.Inputs)
+	if err != nil {
+		return err
+	}
+	if err := executable.Prepare(ctx, u.binding.Inputs); err != nil {
+		return errors.Join(err, executable.Close())
+	}
+	u.Executable = executable
+	return nil
+}
+
+// scheduler answers an executable's requests by running the passes again.
+type scheduler struct {
+	template *Unit
+	passes   []*Pass
+	planned  *Unit // the last one that was placed, if any
+	kept     *keptPlacement
+}
+
+// executable returns an executable whose state starts from zeros of these input types, where they are known.
+func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
+	u := s.template
+	config := exec.Config{
+		Inputs: u.source.Inputs, Outputs: portNames(u.source.Outputs), Devices: slices.Clone(u.devices),
+		Failover: u.Options.Failover, Schedule: s.schedule, Resolve: s.resolve,
+	}
+	if host := &config.Devices[0]; u.Options.Threads == 0 { // the plan may be for a larger machine
+		host.Threads = min(host.Threads, runtime.GOMAXPROCS(0))
+	}
+	for _, output := range sortedKeys(u.Options.State) {
+		input := u.Options.State[output]
+		initial := inputs[slices.Index(portNames(u.source.Inputs), input)]
+		config.State = append(config.State, exec.Carry{Output: output, Input: input, Initial: initial, Reserve: u.stateBytes[input]})
+	}
+	return exec.New(config)
+}
+
+func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedule, error) {
+	u := s.template.again(r.Inputs)
+	u.lost = r.Lost
+	if s.planned != nil && !r.Replan {
+		if slices.EqualFunc(r.Inputs, s.planned.binding.Inputs, ir.Type.Equal) {
+			return s.planned.Schedule, nil
+		}
+		if s.kept == nil {
+			s.kept = keep(s.planned)
+		}
+		u.kept = s.kept
+	}
+	if err := u.replay(ctx, s.passes); err != nil {
+		return nil, err
+	}
+	if u.kept == nil {
+		s.planned, s.kept = u, nil
+	}
+	return u.Schedule, nil
+}
+
+// resolve schedules a deferred node on the host, as a graph of its own whose inputs' contents are known.
+func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*exec.Schedule, bool, error) {
+	reusable := true
+	binding := specialize.Binding{Dims: s.planned.binding.Dims, Contents: func(i int) *ir.Tensor {
+		reusable = false
+		return &ir.Tensor{Type: in[i].Type, Data: slices.Clone(in[i].Data)} // constants may be made from it
+	}}
+	for _, t := range in {
+		binding.Inputs = append(binding.Inputs, ir.Type{DType: t.DType, Shape: slices.Clone(t.Shape)})
+	}
+	u := &Unit{
+		Graph: isolate(n, binding.Inputs), binding: &binding,
+		devices: s.template.devices[:1], kept: &keptPlacement{},
+	}
+	if err := u.replay(ctx, []*Pass{Specialize, Fold, Fuse, Annotate, Partition}); err != nil {
+		return nil, false, err
+	}
+	return u.Schedule, reusable, layOutExchange(ctx, u)
+}
+
+// isolate returns a graph of n alone. Its inputs are those of n that are not constant, with the given types.
+func isolate(n *ir.Node, types []ir.Type) *ir.Graph {
+	g := &ir.Graph{}
+	in := make([]*ir.Value, len(n.Inputs))
+	for i, v := range n.Inputs {
+		switch {
+		case v == nil:
+		case v.Const != nil:
+			in[i] = g.NewConst(v.Name, v.Const)
+		case v.Storage().Const != nil:
+			view := ir.Recipe{Op: core.Reshape{Shape: v.Shape}, Inputs: []*ir.Constant{v.Storage().Const}}
+			in[i] = g.NewConst(v.Name, ir.Derive(v.Type, view))
+		default:
+			in[i] = g.AddInput(v.Name, types[len(g.Inputs)].Signature())
+		}
+	}
+	alone := g.AddNode(n.Name, n.Op, in, len(n.Outputs))
+	alone.Sources = n.Sources
+	for _, v := range alone.Outputs {
+		g.AddOutput(v.Name, v)
+	}
+	return g
+}

@@ -1,0 +1,147 @@
+package passes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cpu"
+	"github.com/berth/berth/exec/cuda"
+	"github.com/berth/berth/internal/specialize"
+)
+
+// withBuiltIn returns berth's providers, the host's first, with extra ones added or in their place.
+func withBuiltIn(extra []exec.Provider) []exec.Provider {
+	providers := []exec.Provider{cpu.New(), cuda.New(cuda.Options{})}
+	for _, p := range lo.Compact(extra) {
+		if i := slices.IndexFunc(providers, func(q exec.Provider) bool { return q.Kind() == p.Kind() }); i >= 0 {
+			providers[i] = p
+		} else {
+			providers = append(providers, p)
+		}
+	}
+	return providers
+}
+
+// Detect describes this machine: the host, named "cpu", and each usable accelerator. CUDA devices are
+// named "gpu0", "gpu1", and others after their kind. For each provider that found none, it says why.
+func Detect(providers ...exec.Provider) (machine *costmodel.Machine, unusable []error) {
+	machine = &costmodel.Machine{Name: "this machine"}
+	var found []exec.Detected
+	for _, p := range withBuiltIn(providers) {
+		devices, err := p.Detect()
+		if err != nil {
+			unusable = append(unusable, fmt.Errorf("%s: %w", p.Kind(), err))
+		}
+		for i, d := range devices {
+			switch d.Device.Name = p.Kind() + strconv.Itoa(i); {
+			case len(found) == 0:
+				d.Device.Name = "cpu"
+			case p.Kind() == "cuda":
+				d.Device.Name = "gpu" + strconv.Itoa(i)
+			}
+			found, machine.Devices = append(found, d), append(machine.Devices, d.Device)
+		}
+	}
+	for i, from := range found {
+		for j, to := range found {
+			if i != j {
+				link := throughHost(from.Download, to.Upload)
+				link.From, link.To = from.Device.Name, to.Device.Name
+				machine.Links = append(machine.Links, link)
+			}
+		}
+	}
+	return machine, unusable
+}
+
+// throughHost joins a download and an upload. The host's own are zero.
+func throughHost(down, up costmodel.Link) costmodel.Link {
+	if down.BytesPerSecond == 0 || up.BytesPerSecond == 0 {
+		return cmp.Or(down, up)
+	}
+	rate := 1 / (1/float64(down.BytesPerSecond) + 1/float64(up.BytesPerSecond))
+	return costmodel.Link{Latency: down.Latency + up.Latency, BytesPerSecond: max(int64(rate), 1)}
+}
+
+// findDevices settles the machine, with the options' limits, and pairs its devices with providers.
+func (u *Unit) findDevices() error {
+	if u.devices != nil {
+		return nil
+	}
+	given := u.Options.Machine
+	if given == nil {
+		given, u.Unusable = Detect(u.Options.Providers...)
+	}
+	if err := given.Check(); err != nil {
+		return fmt.Errorf("machine %q: %w", given.Name, err)
+	}
+	machine := *given
+	machine.Devices = slices.Clone(given.Devices)
+	u.Machine = &machine
+	setThreads(&machine.Devices[0], u.Options.Threads)
+	if err := u.checkDeviceNames(); err != nil {
+		return err
+	}
+	for name, bytes := range u.Options.Memory {
+		machine.Device(name).Memory = max(bytes, 1) // zero would be no limit
+	}
+	providers := withBuiltIn(u.Options.Providers)
+	devices := make([]exec.Device, len(machine.Devices))
+	for i, d := range machine.Devices {
+		provider, ok := lo.Find(providers, func(p exec.Provider) bool { return p.Kind() == d.Kind })
+		if !ok {
+			return fmt.Errorf("device %q is of kind %q, for which there is no provider", d.Name, d.Kind)
+		}
+		devices[i] = exec.Device{Device: d, Provider: provider}
+	}
+	u.devices = devices
+	return nil
+}
+
+func (u *Unit) checkDeviceNames() error {
+	for _, name := range sortedKeys(u.Options.Memory) {
+		if name == u.Machine.Devices[0].Name || u.Options.Memory[name] < 0 {
+			return fmt.Errorf("cannot limit %s to %d bytes: only an accelerator takes a limit, of 0 or more",
+				name, u.Options.Memory[name])
+		}
+	}
+	named := slices.Concat(sortedKeys(u.Options.Memory), slices.Sorted(maps.Values(u.Options.Resident)),
+		lo.Map(u.Options.Pins, func(p Pin, _ int) string { return p.Device }))
+	for _, name := range named {
+		if u.Machine.Device(name) == nil {
+			return u.unknownDevice(name)
+		}
+	}
+	return nil
+}
+
+func (u *Unit) unknownDevice(name string) error {
+	names := lo.Map(u.Machine.Devices, func(d costmodel.Device, _ int) string { return d.Name })
+	err := fmt.Errorf("there is no device %q; the devices are: %s", name, specialize.List(names))
+	if len(u.Unusable) > 0 {
+		return fmt.Errorf("%w (%w)", err, errors.Join(u.Unusable...))
+	}
+	return err
+}
+
+// setThreads scales the host's rates to another number of threads, which makes them a guess.
+func setThreads(host *costmodel.Device, threads int) {
+	if threads == 0 || threads == host.Threads {
+		return
+	}
+	share := float64(threads) / float64(max(host.Threads, 1))
+	host.Threads, host.Source, host.Confidence = threads, costmodel.Prior, costmodel.Low
+	host.Kernels = lo.MapValues(host.Kernels, func(r costmodel.Rates, _ string) costmodel.Rates {
+		r.FMAPerSecond *= share
+		r.BytesPerSecond *= min(share, 1) // more threads bring no more memory channels
+		return r
+	})
+}

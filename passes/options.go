@@ -1,0 +1,123 @@
+package passes
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/glob"
+	"github.com/berth/berth/internal/specialize"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/placement"
+)
+
+// DefaultRuns is how often a plan is expected to run, unless [Options] say otherwise.
+const DefaultRuns = 1000
+
+// Options steer compilation. The zero value plans for this machine.
+type Options struct {
+	// Machine is what to plan for. The default is what [Detect] finds.
+	Machine *costmodel.Machine
+	// Providers join the CPU and CUDA providers. One of the same kind replaces berth's.
+	Providers []exec.Provider
+	// Threads is how many the host uses. The default is the machine's number.
+	Threads int
+	// Memory limits all that berth allocates on a device, in bytes.
+	Memory map[string]int64
+
+	// Runs is how often the plan will run, which weighs one-time costs against the others.
+	Runs int64
+	// Dims gives sizes to named dimensions, and Shapes to whole inputs. The plan is priced at these.
+	Dims   map[string]int
+	Shapes map[string]ir.Shape
+	// MaxDims has the plan leave room for named dimensions to grow to these sizes.
+	MaxDims map[string]int
+
+	// Pins force nodes to devices. Of those that match a node, the last counts.
+	Pins []Pin
+	// State maps outputs to the inputs that they become on the next run. The plan chooses where they live.
+	State map[string]string
+	// Resident maps inputs and outputs to the devices where the caller keeps their buffers.
+	Resident map[string]string
+	// Placement adjusts the search. An accelerator must beat the host by 5 µs and 2.5%, unless it has another margin.
+	Placement []placement.Option
+	// Failover has calls after the loss of a device planned again without it.
+	Failover bool
+
+	// Dump is called after each pass that [Run] runs.
+	Dump func(after *Pass, u *Unit) error
+}
+
+// Pin forces the nodes whose names match Glob to Device. In Glob, * is any text and ? any one character.
+type Pin struct{ Glob, Device string }
+
+func (o *Options) runs() int64 { return cmp.Or(o.Runs, DefaultRuns) }
+
+// pinner returns the function that gives each node of g its pin, or nil if there are none.
+func (o *Options) pinner(g *ir.Graph) (func(node string) string, error) {
+	if len(o.Pins) == 0 {
+		return nil, nil
+	}
+	names := lo.Map(g.Nodes, func(n *ir.Node, _ int) string { return n.Name })
+	pinned := map[string]string{}
+	for _, pin := range o.Pins {
+		matches, err := glob.Filter(pin.Glob, names)
+		if err != nil {
+			return nil, fmt.Errorf("pin: %w", err)
+		}
+		for _, name := range matches {
+			pinned[name] = pin.Device
+		}
+	}
+	return func(node string) string { return pinned[node] }, nil
+}
+
+// check reports options that do not fit g.
+func (o *Options) check(g *ir.Graph) error {
+	if o.Runs < 0 || o.Threads < 0 {
+		return fmt.Errorf("runs (%d) and threads (%d) cannot be negative", o.Runs, o.Threads)
+	}
+	inputs, outputs := portNames(g.Inputs), portNames(g.Outputs)
+	carried := map[string]bool{}
+	for _, output := range sortedKeys(o.State) {
+		switch input := o.State[output]; {
+		case !slices.Contains(outputs, output):
+			return fmt.Errorf("state: there is no output %q; the outputs are: %s", output, specialize.List(outputs))
+		case !slices.Contains(inputs, input):
+			return fmt.Errorf("state: there is no input %q; the inputs are: %s", input, specialize.List(inputs))
+		case carried[input]:
+			return fmt.Errorf("state: two outputs become input %q", input)
+		case o.Resident[input] != "" || o.Resident[output] != "":
+			return fmt.Errorf("state %s=%s cannot be resident too: the plan chooses its device", output, input)
+		}
+		carried[o.State[output]] = true
+	}
+	for _, name := range sortedKeys(o.Resident) {
+		if !slices.Contains(inputs, name) && !slices.Contains(outputs, name) {
+			return fmt.Errorf("resident: there is no input or output %q", name)
+		}
+	}
+	for _, name := range sortedKeys(o.MaxDims) {
+		if o.MaxDims[name] < o.Dims[name] {
+			return fmt.Errorf("dimension %q is %d, above its maximum of %d", name, o.Dims[name], o.MaxDims[name])
+		}
+	}
+	_, _, err := specialize.Bind(g, o.MaxDims, nil)
+	return err
+}
+
+func portNames(ports []ir.Port) []string {
+	return lo.Map(ports, func(p ir.Port, _ int) string { return p.Name })
+}
+
+func portNamed(ports []ir.Port, name string) ir.Port {
+	port, _ := lo.Find(ports, func(p ir.Port) bool { return p.Name == name })
+	return port
+}
+
+func sortedKeys[V int | int64 | string](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
