@@ -191,7 +191,12 @@ func TestEveryRunHappensOnce(t *testing.T) {
 			},
 			"refuse": func(r *rapid.T) { controls.RefuseUpdate(rapid.Int32Range(0, 10).Draw(r, "result")) },
 			"fail": func(r *rapid.T) {
-				names := []string{"cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuGraphInstantiateWithFlags", "cuGraphUpload"}
+				names := []string{
+					"cuStreamBeginCapture_v2",
+					"cuStreamEndCapture",
+					"cuGraphInstantiateWithFlags",
+					"cuGraphUpload",
+				}
 				controls.FailCall(rapid.SampledFrom(names).Draw(r, "call"), 1, cudriver.ErrOutOfMemory)
 			},
 			"": func(r *rapid.T) {

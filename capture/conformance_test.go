@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,7 @@ import (
 	"github.com/berth/berth/internal/cudriver"
 )
 
-// The tests of this file inject nothing and run on either driver, which keeps the stand-in true to the real one.
+// The tests of this file inject nothing and run on either driver, so a GPU can show where the stand-in is wrong.
 
 func TestConformanceRecordingRunsNothing(t *testing.T) {
 	f := newFixture(t)
@@ -113,7 +114,10 @@ func TestConformanceForkedCapture(t *testing.T) {
 	other := cudatest.Upload(f.GPU, []int64{0})
 	fork := step{"fork", func() error { return errors.Join(f.Stream.Record(forked), side.Wait(forked)) }}
 	join := step{"join", func() error { return errors.Join(side.Record(joined), f.Stream.Wait(joined)) }}
-	aside := step{"aside", func() error { return side.Launch(f.kernels["add"], single, cudriver.Args{}.Pointer(other).Int64(7)) }}
+	aside := step{
+		"aside",
+		func() error { return side.Launch(f.kernels["add"], single, cudriver.Args{}.Pointer(other).Int64(7)) },
+	}
 	wipe := step{"wipe", func() error { return side.Fill(other, 0, 8) }}
 	a, b := f.adding("a", 1), f.adding("b", 10)
 
@@ -126,10 +130,16 @@ func TestConformanceForkedCapture(t *testing.T) {
 
 	assert.EqualError(t, executable.Update(f.graph(record(a, fork, aside, a, wipe, join))),
 		`graph update refused: topology changed at "wipe" (node 3)`)
-	assert.EqualError(t, f.executable(record(a, fork, a, aside, join, a)).Update(f.graph(record(a, fork, a, wipe, join, a))),
-		`graph update refused: node type changed at "wipe" (node 2)`)
-	assert.EqualError(t, f.executable(record(a, fork, aside, aside, a, join, a)).Update(f.graph(record(a, fork, aside, a, a, join, a))),
-		`graph update refused: topology changed at "a" (node 2)`)
+	assert.EqualError(
+		t,
+		f.executable(record(a, fork, a, aside, join, a)).Update(f.graph(record(a, fork, a, wipe, join, a))),
+		`graph update refused: node type changed at "wipe" (node 2)`,
+	)
+	assert.EqualError(
+		t,
+		f.executable(record(a, fork, aside, aside, a, join, a)).Update(f.graph(record(a, fork, aside, a, a, join, a))),
+		`graph update refused: topology changed at "a" (node 2)`,
+	)
 
 	_, err := f.stream.Capture(record(a, fork, aside))
 	assert.ErrorIs(t, err, capture.ErrNotCapturable)
@@ -172,9 +182,8 @@ func TestConformanceViolations(t *testing.T) {
 func TestConformanceOtherThreadsLeaveACaptureAlone(t *testing.T) {
 	for name, disturb := range map[string]func(t *testing.T){
 		"memory":  func(t *testing.T) { cudatest.Upload(cudatest.Open(t, 0), []int64{1}) },
-		"modules": func(t *testing.T) { cudatest.Open(t, 0).Kernels(source, "add") },
 		"graphs":  func(t *testing.T) { f := newFixture(t); f.run(f.newCache(0), job{1, 1}, job{1, 2}) },
-		"cuBLAS":  func(t *testing.T) { cudatest.Open(t, 0).BLAS(1 << 20) },
+		"modules": func(t *testing.T) { cudatest.Open(t, 0).Kernels(source, "add") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -184,6 +193,21 @@ func TestConformanceOtherThreadsLeaveACaptureAlone(t *testing.T) {
 			f.checkTotal()
 		})
 	}
+}
+
+// Destroying a cuBLAS handle waits for the whole device, so it has to hold off until the recording ends.
+func TestConformanceClosingALibraryLeavesACaptureAlone(t *testing.T) {
+	f := newFixture(t)
+	handle, closed := f.BLAS(1<<20), make(chan error, 1)
+	elsewhere := step{"", func() error {
+		go func() { closed <- f.Context.Do(handle.Destroy) }()
+		assert.Never(t, func() bool { return len(closed) > 0 }, 50*time.Millisecond, time.Millisecond)
+		return nil
+	}}
+	require.NoError(t, f.executable(record(f.adding("a", 1), elsewhere, f.adding("b", 1))).Launch())
+	require.NoError(t, <-closed)
+	f.want = 2
+	f.checkTotal()
 }
 
 func TestConformanceConcurrentCaches(t *testing.T) {
@@ -219,7 +243,14 @@ type product struct {
 
 const productElements = 1 << 20
 
-func (p product) run(t *testing.T, f *fixture, cache *capture.Cache[job], family string, gemm func(product) error, out cudriver.DevicePtr) {
+func (p product) run(
+	t *testing.T,
+	f *fixture,
+	cache *capture.Cache[job],
+	family string,
+	gemm func(product) error,
+	out cudriver.DevicePtr,
+) {
 	t.Helper()
 	work := capture.Work[job]{Key: job{p.m<<20 + p.n, p.k<<20 + p.offset}, Family: family,
 		Record: record(step{"gemm", func() error { return gemm(p) }})}
@@ -263,6 +294,14 @@ func TestConformanceLibraryCalls(t *testing.T) {
 		assert.Equal(t, runs{instantiations: 8, updates: 2}, runsOf(cache), "only a moved operand is an update")
 		assert.NoError(t, cache.Counters().LastFallback)
 	}
+}
+
+func TestConformanceLibraryWithoutWorkspace(t *testing.T) {
+	f := newFixture(t)
+	cache := f.newCache(0)
+	gemm, out := newProducts(f, 0, false)
+	product{64, 64, 8192, 0}.run(t, f, cache, "", gemm, out)
+	assert.ErrorContains(t, cache.Counters().LastFallback, `"gemm" (node 0) allocates`)
 }
 
 // It watches for the wrong results that Work.Family guards against.

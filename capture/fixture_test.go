@@ -48,7 +48,10 @@ func (f *fixture) attach() {
 type job struct{ kernels, amount int }
 
 func (f *fixture) newCache(capacity int) *capture.Cache[job] {
-	cache, err := capture.NewCache[job](f.stream, capture.Options{Capacity: capacity, Logger: slog.New(slog.DiscardHandler)})
+	cache, err := capture.NewCache[job](
+		f.stream,
+		capture.Options{Capacity: capacity, Logger: slog.New(slog.DiscardHandler)},
+	)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() {
 		if err := cache.Close(); !errors.Is(err, capture.ErrDeviceLost) {

@@ -48,7 +48,11 @@ func TestUpdateResults(t *testing.T) {
 			assert.Equal(t, test.want, runsOf(cache))
 			assert.Equal(t, refusals, cache.Counters().Refusals)
 			if test.result != capture.UpdateSuccess {
-				assert.Equal(t, test.name+` at "add2" (node 2), coming from "add1" (node 1)`, cache.Counters().LastRefusal.String())
+				assert.Equal(
+					t,
+					test.name+` at "add2" (node 2), coming from "add1" (node 1)`,
+					cache.Counters().LastRefusal.String(),
+				)
 			}
 		})
 	}
@@ -56,7 +60,9 @@ func TestUpdateResults(t *testing.T) {
 
 func TestUpdateNeedsCodeAndResultToAgree(t *testing.T) {
 	controls, f := cudatest.StandIn(t), newFixture(t)
-	controls.InjectUpdate(cudatest.Update{Result: int32(capture.UpdateParametersChanged), Node: cudatest.NoNode, FromNode: cudatest.NoNode})
+	controls.InjectUpdate(
+		cudatest.Update{Result: int32(capture.UpdateParametersChanged), Node: cudatest.NoNode, FromNode: cudatest.NoNode},
+	)
 	controls.InjectUpdate(cudatest.Update{Code: cudriver.ErrUpdateRefused, Node: 99, FromNode: cudatest.NoNode})
 	cache := f.newCache(0)
 	f.run(cache, job{1, 1}, job{1, 10}, job{1, 100})
@@ -76,15 +82,6 @@ func TestFailedInstantiationRunsDirectlyThenTriesAgain(t *testing.T) {
 	assert.ErrorIs(t, cache.Counters().LastFallback, cudriver.ErrOutOfMemory)
 }
 
-func TestGraphThatAllocatesRunsDirectly(t *testing.T) {
-	cudatest.StandIn(t)
-	f := newFixture(t)
-	cache := f.newCache(0)
-	gemm, out := newProducts(f, 0, false)
-	product{4, 4, 4, 0}.run(t, f, cache, "", gemm, out)
-	assert.ErrorContains(t, cache.Counters().LastFallback, `"gemm" (node 0) allocates`)
-}
-
 func TestFailingEachCall(t *testing.T) {
 	// An instantiation, a replay, an update, a refusal, a key that comes back, and an eviction.
 	jobs := []job{{2, 1}, {2, 1}, {2, 10}, {3, 100}, {2, 1}, {1, 1000}}
@@ -98,7 +95,11 @@ func TestFailingEachCall(t *testing.T) {
 				f.attach()
 				cache, failures := f.newCache(2), 0
 				for _, j := range jobs {
-					steps := slices.Concat([]step{reset}, slices.Repeat([]step{f.adding("add", j.amount)}, j.kernels), []step{fetch})
+					steps := slices.Concat(
+						[]step{reset},
+						slices.Repeat([]step{f.adding("add", j.amount)}, j.kernels),
+						[]step{fetch},
+					)
 					clear(pinned)
 					if err := cache.Run(capture.Work[job]{Key: j, Record: record(steps...)}); err != nil {
 						assert.ErrorIs(t, err, code)

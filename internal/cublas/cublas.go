@@ -93,12 +93,17 @@ func (h *Handle) Bind(stream cudriver.Stream, workspace cudriver.DevicePtr, byte
 	return check(l.cublasSetWorkspace, l.cublasSetWorkspace.CallNoAlloc(h.handle, uintptr(workspace), uintptr(bytes)))
 }
 
-// Destroy releases the handle. It does nothing to a nil or destroyed one.
+// Destroy releases the handle. It does nothing to a nil or destroyed one, and must not be called while recording.
 func (h *Handle) Destroy() error {
 	if h == nil || h.handle == 0 {
 		return nil
 	}
-	status := h.library.cublasDestroy.Call(h.handle)
+	driver, err := cudriver.Load()
+	if err != nil {
+		return err
+	}
+	var status int32
+	driver.BetweenCaptures(func() { status = h.library.cublasDestroy.Call(h.handle) }) // It waits for the device.
 	h.handle = 0
 	return check(h.library.cublasDestroy, status)
 }

@@ -24,7 +24,10 @@ func upload(gpu *cudatest.GPU, values []float32, kind cublas.Type) cudriver.Devi
 	if kind == cublas.Float32 {
 		return cudatest.Upload(gpu, values)
 	}
-	return cudatest.Upload(gpu, lo.Map(values, func(value float32, _ int) float16.Float16 { return float16.Fromfloat32(value) }))
+	return cudatest.Upload(
+		gpu,
+		lo.Map(values, func(value float32, _ int) float16.Float16 { return float16.Fromfloat32(value) }),
+	)
 }
 
 func download(gpu *cudatest.GPU, address cudriver.DevicePtr, count int, kind cublas.Type) []float32 {

@@ -161,7 +161,10 @@ func InChild(t *testing.T, body func()) {
 	}
 	binary, err := os.Executable()
 	require.NoError(t, err)
-	pattern := lo.Map(strings.Split(t.Name(), "/"), func(part string, _ int) string { return "^" + regexp.QuoteMeta(part) + "$" })
+	pattern := lo.Map(
+		strings.Split(t.Name(), "/"),
+		func(part string, _ int) string { return "^" + regexp.QuoteMeta(part) + "$" },
+	)
 	child := exec.CommandContext(t.Context(), binary, "-test.v", "-test.run", strings.Join(pattern, "/"))
 	child.Env = append(os.Environ(), setting+"="+t.Name())
 	output, err := child.CombinedOutput()

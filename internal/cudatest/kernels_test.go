@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/internal/cudriver"
 )
 
-// The tests of this file run on either driver: a real GPU vouches for what they expect of the stand-in.
+// The tests of this file run on either driver: a GPU can show where the stand-in is wrong.
 
 //go:embed testdata/kernels.cu
 var source string
@@ -87,7 +87,10 @@ func TestMathFunctions(t *testing.T) {
 // square returns a function that squares a matrix into out.
 func square(gpu *cudatest.GPU, values []float32, size int) (multiply func() error, out cudriver.DevicePtr) {
 	product, in, out := kernel(gpu, "product"), cudatest.Upload(gpu, values), gpu.Alloc(int64(4*len(values)))
-	geometry := cudriver.Geometry{Grid: cudriver.Dim{X: uint32(size / 64), Y: uint32(size / 64)}, Block: cudriver.Dim{X: 256}}
+	geometry := cudriver.Geometry{
+		Grid:  cudriver.Dim{X: uint32(size / 64), Y: uint32(size / 64)},
+		Block: cudriver.Dim{X: 256},
+	}
 	return func() error {
 		return run(gpu, product, geometry, cudriver.Args{}.Pointer(out).Pointer(in).Pointer(in).Int32(int32(size)))
 	}, out

@@ -23,7 +23,8 @@ func Time(b *testing.B, step func() error) {
 // NoAllocations requires that step does not allocate after its first call.
 func NoAllocations(t *testing.T, step func() error) {
 	t.Helper()
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if build, ok := debug.ReadBuildInfo(); ok &&
+		slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		t.Skip("the race detector empties pools at random")
 	}
 	var err error

@@ -26,6 +26,7 @@ type Driver struct {
 	Version int // of the API: 13000 for 13.0
 	api
 	launches sync.Pool
+	captures sync.RWMutex // held for reading by each capture
 }
 
 var loaded = sync.OnceValues(func() (*Driver, error) {

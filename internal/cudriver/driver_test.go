@@ -88,7 +88,11 @@ func TestQueueingDoesNotAllocate(t *testing.T) {
 
 func TestArgsFollowCLayout(t *testing.T) {
 	args := cudriver.Append(nil, int8(1)).Int32(2).Float32(2).Int64(-1)
-	assert.Equal(t, cudriver.Args{1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0x40, 0, 0, 0, 0, 255, 255, 255, 255, 255, 255, 255, 255}, args)
+	assert.Equal(
+		t,
+		cudriver.Args{1, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0x40, 0, 0, 0, 0, 255, 255, 255, 255, 255, 255, 255, 255},
+		args,
+	)
 }
 
 func benchmarkSizes(b *testing.B, name string, sizes []int64, prepare func(gpu *cudatest.GPU, bytes int64) func() error) {

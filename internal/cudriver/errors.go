@@ -32,7 +32,7 @@ func (c Code) Error() string { return fmt.Sprintf("CUDA error %d", int32(c)) }
 
 func (c Code) sticky() bool {
 	switch c {
-	case 214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911:
+	case 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911:
 		return true
 	}
 	return false

@@ -5,29 +5,45 @@ import (
 	"unsafe"
 )
 
-const captureThreadLocal = 1
+const (
+	captureThreadLocal = 1
+	captureActive      = 1
+)
 
-// BeginCapture makes the stream record work instead of running it. EndCapture must follow in the same Do.
-// Other threads stay free to allocate.
+// BeginCapture makes the stream record work instead of running it. If it succeeds, one EndCapture must follow in the
+// same Do. Other threads stay free to allocate.
 func (s Stream) BeginCapture() error {
-	return s.driver.cuStreamBeginCapture.call(s.handle, captureThreadLocal)
+	s.driver.captures.RLock()
+	err := s.driver.cuStreamBeginCapture.call(s.handle, captureThreadLocal)
+	if err != nil {
+		s.driver.captures.RUnlock()
+	}
+	return err
 }
 
 // EndCapture returns the recorded graph. Even when it fails, the stream is usable again.
 func (s Stream) EndCapture() (Graph, error) {
+	defer s.driver.captures.RUnlock()
 	g := Graph{driver: s.driver}
 	err := s.driver.cuStreamEndCapture.call(s.handle, uintptr(unsafe.Pointer(&g.handle)))
 	return g, err
 }
 
+// BetweenCaptures runs work while no stream is being captured. It is for calls that wait for a whole device, which
+// would break a capture on any thread.
+func (d *Driver) BetweenCaptures(work func()) {
+	d.captures.Lock()
+	defer d.captures.Unlock()
+	work()
+}
+
 // CapturedNodes counts the nodes recorded so far, on this stream and those forked from it.
 func (s Stream) CapturedNodes() (int, error) {
-	const active = 1
 	var status int32
 	g := Graph{driver: s.driver}
 	err := s.driver.cuStreamGetCaptureInfo.call(
 		s.handle, uintptr(unsafe.Pointer(&status)), 0, uintptr(unsafe.Pointer(&g.handle)), 0, 0)
-	if err != nil || status != active {
+	if err != nil || status != captureActive {
 		return 0, err
 	}
 	count, err := g.countNodes()

@@ -34,7 +34,12 @@ type Compiler struct {
 
 // Load finds an NVRTC whose output a driver of the given version (13000 for 13.0) can run.
 func Load(driverVersion int) (*Compiler, error) {
-	component := toolkit.Component{Name: "nvrtc", Setting: Setting, Wheel: "cuda_nvrtc", Companion: "libnvrtc-builtins.so.%d.*"}
+	component := toolkit.Component{
+		Name:      "nvrtc",
+		Setting:   Setting,
+		Wheel:     "cuda_nvrtc",
+		Companion: "libnvrtc-builtins.so.%d.*",
+	}
 	library, err := component.Open(driverVersion)
 	if err != nil {
 		return nil, err

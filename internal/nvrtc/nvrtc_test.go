@@ -141,8 +141,12 @@ func BenchmarkCompile(b *testing.B) {
 			cudatest.Time(b, func() error {
 				var source strings.Builder
 				for index := range kernels { // The names are new each time, since NVRTC has a cache of its own.
-					fmt.Fprintf(&source, `extern "C" __global__ void k%d_%d(float* x) { x[threadIdx.x] = erff(*x) + %[1]d; }`,
-						index, time.Now().UnixNano())
+					fmt.Fprintf(
+						&source,
+						`extern "C" __global__ void k%d_%d(float* x) { x[threadIdx.x] = erff(*x) + %[1]d; }`,
+						index,
+						time.Now().UnixNano(),
+					)
 				}
 				_, err := compiler.Compile(nvrtc.Program{Source: source.String(), Architecture: 90})
 				return err

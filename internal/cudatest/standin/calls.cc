@@ -52,10 +52,8 @@ CUresult call(const char* name, int rules, const std::function<CUresult()>& body
 
 static CUresult describe(CUresult code, const char** text, bool name) {
   switch (code) {
-#define KNOWN(suffix, description)                      \
-  case CUDA_ERROR_##suffix:                             \
-    *text = name ? "CUDA_ERROR_" #suffix : description; \
-    return CUDA_SUCCESS;
+#define KNOWN(suffix, description) \
+  case CUDA_ERROR_##suffix: *text = name ? "CUDA_ERROR_" #suffix : description; return CUDA_SUCCESS;
     KNOWN(INVALID_VALUE, "invalid argument")
     KNOWN(OUT_OF_MEMORY, "out of memory")
     KNOWN(NO_DEVICE, "no CUDA-capable device is detected")
@@ -79,9 +77,7 @@ static CUresult describe(CUresult code, const char** text, bool name) {
     KNOWN(STREAM_CAPTURE_WRONG_THREAD, "attempt to terminate a thread-local capture sequence from another thread")
     KNOWN(GRAPH_EXEC_UPDATE_FAILURE, "the graph update was not performed")
     KNOWN(UNKNOWN, "unknown error")
-    default:
-      *text = nullptr;
-      return CUDA_ERROR_INVALID_VALUE;
+    default: *text = nullptr; return CUDA_ERROR_INVALID_VALUE;
   }
 }
 

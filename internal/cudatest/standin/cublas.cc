@@ -44,7 +44,9 @@ struct Product {
   float alpha, beta;
   bool tf32;
 
-  float input(float value) const { return tf32 ? std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0x1fffu) : value; }
+  float input(float value) const {
+    return tf32 ? std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0x1fffu) : value;
+  }
 
   void run(float* __restrict packed, float* __restrict sums) const {
     for (long batch = 0; batch < batches; batch++) {
@@ -100,7 +102,8 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
   return library_call(__func__, anywhere, [&] {
-    if (uintptr_t(workspace) % 256 || (bytes && !allocation_at(uintptr_t(workspace), bytes))) return CUDA_ERROR_INVALID_VALUE;
+    if (uintptr_t(workspace) % 256 || (bytes && !allocation_at(uintptr_t(workspace), bytes)))
+      return CUDA_ERROR_INVALID_VALUE;
     handle->has_workspace = bytes > 0;
     return CUDA_SUCCESS;
   });
@@ -110,16 +113,17 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) {
   return library_call(__func__, anywhere, [] { return CUDA_SUCCESS; });
 }
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation,
-                                          int m, int n, int k, const void* alpha,
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                                          cublasOperation_t b_operation, int m, int n, int k, const void* alpha,
                                           const void* a, cudaDataType a_type, int a_leading, long long a_stride,
                                           const void* b, cudaDataType b_type, int b_leading, long long b_stride,
-                                          const void* beta,
-                                          void* c, cudaDataType c_type, int c_leading, long long c_stride,
-                                          int batches, cublasComputeType_t compute, cublasGemmAlgo_t) {
+                                          const void* beta, void* c, cudaDataType c_type, int c_leading,
+                                          long long c_stride, int batches, cublasComputeType_t compute,
+                                          cublasGemmAlgo_t) {
   return library_call(__func__, anywhere, [&] {
     bool half = a_type == CUDA_R_16F, tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    if (a_type != b_type || a_type != c_type || (!half && a_type != CUDA_R_32F) || (!tf32 && compute != CUBLAS_COMPUTE_32F)) {
+    if (a_type != b_type || a_type != c_type || (!half && a_type != CUDA_R_32F) ||
+        (!tf32 && compute != CUBLAS_COMPUTE_32F)) {
       return CUDA_ERROR_NOT_SUPPORTED;
     }
     if (m < 0 || n < 0 || k < 0 || batches < 0 || a_leading < std::max(1, a_operation ? k : m) ||
@@ -127,11 +131,16 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
       return CUDA_ERROR_INVALID_VALUE;
     }
     if (m == 0 || n == 0 || batches == 0) return CUDA_SUCCESS;
-    Product product{m, n, k, batches,
+    Product product{m,
+                    n,
+                    k,
+                    batches,
                     {a, half, a_operation != CUBLAS_OP_N, a_leading, a_stride},
                     {b, half, b_operation != CUBLAS_OP_N, b_leading, b_stride},
                     {c, half, false, c_leading, c_stride},
-                    *static_cast<const float*>(alpha), *static_cast<const float*>(beta), tf32};
+                    *static_cast<const float*>(alpha),
+                    *static_cast<const float*>(beta),
+                    tf32};
     if (!handle->has_workspace) submit(handle->stream, {CU_GRAPH_NODE_TYPE_MEM_ALLOC, [] { return CUDA_SUCCESS; }});
     auto run = [product] {
       std::vector<float> packed(product.m * product.k), sums(product.m);

@@ -18,7 +18,8 @@ static int visible_devices() {
 }
 
 static CUresult device_call(const char* name, int rules, CUdevice device, const std::function<CUresult()>& body) {
-  return call(name, rules, [&] { return device < 0 || device >= visible_devices() ? CUDA_ERROR_INVALID_DEVICE : body(); });
+  return call(name, rules,
+              [&] { return device < 0 || device >= visible_devices() ? CUDA_ERROR_INVALID_DEVICE : body(); });
 }
 
 template <class T, class V>

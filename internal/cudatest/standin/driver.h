@@ -33,7 +33,7 @@ struct Context {
 struct Work {
   CUgraphNodeType type;
   std::function<CUresult()> run;
-  int operands = 0;  // where a copy's or a fill's memory lives, which an update may not change
+  int operands = 0;        // where a copy's or a fill's memory lives, which an update may not change
   std::vector<int> after;  // the nodes that it depends on
 };
 using Nodes = std::vector<Work>;
@@ -106,7 +106,9 @@ struct Handles {
     auto found = live.find(uintptr_t(handle));
     return found == live.end() ? nullptr : found->second;
   }
-  CUresult remove(const void* handle) { return live.erase(uintptr_t(handle)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE; }
+  CUresult remove(const void* handle) {
+    return live.erase(uintptr_t(handle)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+  }
 };
 
 // What a test has asked for.

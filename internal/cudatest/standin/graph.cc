@@ -8,15 +8,19 @@ using namespace standin;
 
 constexpr int index_bits = 24;
 
-static CUgraphNode node_handle(CUgraph graph, size_t index) { return CUgraphNode(uintptr_t(graph) << index_bits | index); }
+static CUgraphNode node_handle(CUgraph graph, size_t index) {
+  return CUgraphNode(uintptr_t(graph) << index_bits | index);
+}
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return call(__func__, in_context, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) return complain(CUDA_ERROR_NOT_SUPPORTED, "mode %d is not modelled", mode);
-    stream->capture = std::make_shared<Capture>(Capture{stream.get(), pthread_self(), nullptr, std::make_shared<Nodes>()});
+    if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+      return complain(CUDA_ERROR_NOT_SUPPORTED, "mode %d is not modelled", mode);
+    stream->capture =
+        std::make_shared<Capture>(Capture{stream.get(), pthread_self(), nullptr, std::make_shared<Nodes>()});
     return state.graphs.add(&stream->capture->graph, {stream->context, stream->capture->nodes});
   });
 }
@@ -46,7 +50,9 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     }
     capture->origin = nullptr;
     *graph = capture->graph;
-    return capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : whole ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    return capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+           : whole          ? CUDA_SUCCESS
+                            : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
   });
   if (result) {  // Any failure, an injected one too, yields no graph.
     std::lock_guard lock(state.mutex);
@@ -55,8 +61,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return result;
 }
 
-extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph* graph,
-                                              const CUgraphNode**, size_t*) {
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t*,
+                                              CUgraph* graph, const CUgraphNode**, size_t*) {
   return call(__func__, in_context, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;
@@ -135,9 +141,13 @@ static CUresult queue_executable(const char* name, CUgraphExec handle, CUstream 
   });
 }
 
-CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) { return queue_executable(__func__, executable, stream, false); }
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {
+  return queue_executable(__func__, executable, stream, false);
+}
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) { return queue_executable(__func__, executable, stream, true); }
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  return queue_executable(__func__, executable, stream, true);
+}
 
 static Settings::Update compare(const Nodes& old, const Nodes& fresh) {
   constexpr CUresult refused = CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
@@ -145,7 +155,8 @@ static Settings::Update compare(const Nodes& old, const Nodes& fresh) {
   for (int node = 0; node < int(old.size()); node++) {
     if (old[node].after != fresh[node].after) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node, -1};
     if (old[node].type != fresh[node].type) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node, -1};
-    if (old[node].operands != fresh[node].operands) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, node, -1};
+    if (old[node].operands != fresh[node].operands)
+      return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, node, -1};
   }
   return {CUDA_SUCCESS, CU_GRAPH_EXEC_UPDATE_SUCCESS, -1, -1};
 }

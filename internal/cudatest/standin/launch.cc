@@ -42,7 +42,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     if (pointers) return complain(CUDA_ERROR_NOT_SUPPORTED, "%s: only packed arguments are modelled", name);
     std::string arguments(packed_arguments(extra));
     if (size_t wanted = function->entry->argument_bytes; arguments.size() != wanted) {
-      return complain(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "%s takes %zu bytes of arguments, not %zu", name, wanted, arguments.size());
+      return complain(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "%s takes %zu bytes of arguments, not %zu", name, wanted,
+                      arguments.size());
     }
     auto run = [=] {
       return guarded(name, [&] {

@@ -28,7 +28,9 @@ struct _nvrtcProgram {
 nvrtcResult nvrtcVersion(int* major, int* minor) { return REAL(nvrtcVersion)(major, minor); }
 nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return REAL(nvrtcGetNumSupportedArchs)(count); }
 nvrtcResult nvrtcGetSupportedArchs(int* list) { return REAL(nvrtcGetSupportedArchs)(list); }
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) { return REAL(nvrtcGetProgramLogSize)(program->real, size); }
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
+  return REAL(nvrtcGetProgramLogSize)(program->real, size);
+}
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) { return REAL(nvrtcGetProgramLog)(program->real, log); }
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) { return REAL(nvrtcGetPTXSize)(program->real, size); }
 nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* text) { return REAL(nvrtcGetPTX)(program->real, text); }

@@ -19,7 +19,8 @@ bool standin::invalidate_own_captures() {
 CUresult standin::submit(CUstream handle, Work work) {
   auto stream = state.streams.find(handle);
   if (!stream) return CUDA_ERROR_INVALID_HANDLE;
-  if (stream->context != current_context()) return complain(CUDA_ERROR_INVALID_HANDLE, "the stream's context is not current");
+  if (stream->context != current_context())
+    return complain(CUDA_ERROR_INVALID_HANDLE, "the stream's context is not current");
   if (!stream->capture) {
     stream->queue.push_back(std::move(work.run));
     return CUDA_SUCCESS;
@@ -51,7 +52,8 @@ void standin::drain_context(Context* context) {
 }
 
 // For the calls that a capturing stream does not allow.
-static CUresult uncaptured_call(const char* name, int rules, CUstream handle, const std::function<CUresult(Stream&)>& body) {
+static CUresult uncaptured_call(const char* name, int rules, CUstream handle,
+                                const std::function<CUresult(Stream&)>& body) {
   return call(name, in_context | rules, [&] {
     auto stream = state.streams.find(handle);
     if (!stream) return CUDA_ERROR_INVALID_HANDLE;

@@ -72,7 +72,8 @@ char* take_stack() {
   if (block.spare_count) return block.spare_stacks[--block.spare_count];
   unsigned number = block.stacks_used++;
   if (!tops[number]) {
-    auto* base = static_cast<char*>(mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    auto* base =
+        static_cast<char*>(mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     mprotect(base, page, PROT_NONE);
     tops[number] = base + stack_bytes - number * 17 % 1024 * 64;  // Staggered, to spread over the cache's sets.
   }

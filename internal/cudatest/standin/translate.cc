@@ -85,7 +85,8 @@ static bool compile(const string& source, const string& stem) {
   auto run = [&](const string& arguments) { return system((compiler + " " + arguments).c_str()) == 0; };
   auto quoted = [](const string& path) { return " '" + path + "' "; };
   std::ofstream(stem + ".cc") << source;
-  if (!run("-E -P -include" + quoted(home + "/kernel/prelude.h") + quoted(stem + ".cc") + "-o" + quoted(stem + ".ii"))) return false;
+  if (!run("-E -P -include" + quoted(home + "/kernel/prelude.h") + quoted(stem + ".cc") + "-o" + quoted(stem + ".ii")))
+    return false;
   std::stringstream preprocessed;
   preprocessed << std::ifstream(stem + ".ii").rdbuf();
   std::ofstream(stem + ".ii") << rewrite_shared(preprocessed.str());

@@ -6,7 +6,8 @@ __device__ __forceinline__ T warp_sum(T value) {
   return value;
 }
 
-extern "C" __global__ void __launch_bounds__(256) sum(float* __restrict__ total, const float4* __restrict__ x, int count) {
+extern "C" __global__ void __launch_bounds__(256)
+    sum(float* __restrict__ total, const float4* __restrict__ x, int count) {
   __shared__ float partial[8];
   float own = 0;
   for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count / 4; i += gridDim.x * blockDim.x) {
@@ -45,12 +46,14 @@ extern "C" __global__ void mirror(char unused, Shape shape, float* x) {
   extern __shared__ __align__(16) float staged[];
   for (int i = threadIdx.x; i < shape.count; i += blockDim.x) staged[i] = x[i];
   __syncthreads();
-  for (int i = threadIdx.x; i < shape.count; i += blockDim.x) x[i] = staged[shape.count - 1 - i] * shape.scale[2] + shape.offset;
+  for (int i = threadIdx.x; i < shape.count; i += blockDim.x)
+    x[i] = staged[shape.count - 1 - i] * shape.scale[2] + shape.offset;
 }
 
 extern "C" __global__ void functions(float* out, float x) {
   float nan = __int_as_float(0x7fc00000);
-  float values[] = {__expf(x), rsqrtf(x), erff(x), __fdividef(1, x), tanhf(x), fmaxf(nan, x), float(__float2int_rn(x * 5))};
+  float values[] = {
+      __expf(x), rsqrtf(x), erff(x), __fdividef(1, x), tanhf(x), fmaxf(nan, x), float(__float2int_rn(x * 5))};
   for (int i = 0; i < 7; i++) out[i] = values[i];
 }
 
@@ -84,7 +87,9 @@ __device__ __forceinline__ void tiled_product(float* c, const float* a, const fl
   }
 }
 
-extern "C" __global__ void product(float* c, const float* a, const float* b, int size) { tiled_product<64, 16>(c, a, b, size); }
+extern "C" __global__ void product(float* c, const float* a, const float* b, int size) {
+  tiled_product<64, 16>(c, a, b, size);
+}
 
 extern "C" __global__ void store(float* x, long long index) { x[index] = blockIdx.x; }
 
@@ -96,7 +101,10 @@ extern "C" __global__ void store_shared(float*, long long index) {
 }
 
 extern "C" __global__ void divergent_barriers(float*, long long) {
-  if (threadIdx.x == 0) __syncwarp(); else __syncthreads();
+  if (threadIdx.x == 0)
+    __syncwarp();
+  else
+    __syncthreads();
 }
 
 // Each block reads a neighbour's slot without a barrier.

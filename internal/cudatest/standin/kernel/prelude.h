@@ -34,7 +34,9 @@ namespace standin {
 
 struct DynamicShared {
   template <class T>
-  operator T*() const { return reinterpret_cast<T*>(dynamic_shared); }
+  operator T*() const {
+    return reinterpret_cast<T*>(dynamic_shared);
+  }
 };
 
 template <class T>
@@ -52,7 +54,9 @@ template <size_t offset, class... Rest>
 struct Unpack {
   static constexpr size_t end = offset;
   template <auto kernel, class... Done>
-  static STANDIN_INLINE void call(const char*, const Done&... done) { kernel(done...); }
+  static STANDIN_INLINE void call(const char*, const Done&... done) {
+    kernel(done...);
+  }
 };
 
 template <size_t offset, class Next, class... Rest>
@@ -75,5 +79,6 @@ constexpr Entry entry_of(void (*)(Arguments...)) {
 
 }  // namespace standin
 
-#define STANDIN_EXPORT(name) \
-  extern "C" __attribute__((visibility("default"))) const standin::Entry standin_entry_##name = standin::entry_of<name>(name);
+#define STANDIN_EXPORT(name)                                                                    \
+  extern "C" __attribute__((visibility("default"))) const standin::Entry standin_entry_##name = \
+      standin::entry_of<name>(name);

@@ -25,7 +25,9 @@ STANDIN_INLINE void __threadfence_block() {}
 STANDIN_INLINE void __threadfence_system() {}
 STANDIN_INLINE void __trap() { standin::trap(); }
 
-STANDIN_INLINE unsigned __ballot_sync(unsigned mask, int vote) { return standin::exchange(mask, vote != 0, standin::ballot); }
+STANDIN_INLINE unsigned __ballot_sync(unsigned mask, int vote) {
+  return standin::exchange(mask, vote != 0, standin::ballot);
+}
 STANDIN_INLINE int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 STANDIN_INLINE int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
 STANDIN_INLINE void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
@@ -54,12 +56,12 @@ STANDIN_INLINE T __shfl_xor_sync(unsigned mask, T value, int flipped, int width 
   return standin::shuffle(mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 
-#define STANDIN_ATOMIC(name, updated)            \
-  template <class T, class Value>                \
+#define STANDIN_ATOMIC(name, updated)              \
+  template <class T, class Value>                  \
   STANDIN_INLINE T name(T* address, Value given) { \
-    T old = *address, value = given;             \
-    *address = updated;                          \
-    return old;                                  \
+    T old = *address, value = given;               \
+    *address = updated;                            \
+    return old;                                    \
   }
 
 STANDIN_ATOMIC(atomicAdd, old + value)
@@ -67,7 +69,7 @@ STANDIN_ATOMIC(atomicSub, old - value)
 STANDIN_ATOMIC(atomicExch, value)
 STANDIN_ATOMIC(atomicMin, value < old ? value : old)
 STANDIN_ATOMIC(atomicMax, value > old ? value : old)
-STANDIN_ATOMIC(atomicAnd, old & value)
+STANDIN_ATOMIC(atomicAnd, old& value)
 STANDIN_ATOMIC(atomicOr, old | value)
 STANDIN_ATOMIC(atomicXor, old ^ value)
 STANDIN_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
