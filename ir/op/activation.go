@@ -22,7 +22,7 @@ func (a Activation) Name() string { return cmp.Or(a.Fn, "Relu") }
 // Expand implements [Composite].
 func (a Activation) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	e, in := begin(x, in, 1, 0)
-	return results(a.apply(e, in[0]))
+	return results(e.cast(a.apply(e, e.widen(in[0])), in[0].DType))
 }
 
 func (a Activation) apply(e expansion, v *ir.Value) *ir.Value {
@@ -44,8 +44,8 @@ func (a Activation) apply(e expansion, v *ir.Value) *ir.Value {
 	case "thresholdedrelu":
 		return e.Apply(Where, e.with(LessEqual, v, alpha), e.scalar(v.DType, 0), v)
 	case "elu":
-		negative := e.with(Mul, e.with(Sub, e.Apply(Exp, e.widen(v)), 1), alpha)
-		return e.Apply(Where, e.with(Less, v, 0), e.cast(negative, v.DType), v)
+		negative := e.with(Mul, e.with(Sub, e.Apply(Exp, v), 1), alpha)
+		return e.Apply(Where, e.with(Less, v, 0), negative, v)
 	case "hardsigmoid":
 		return e.clamp(e.affine(v, orDefault(a.Alpha, 0.2), orDefault(a.Beta, 0.5)), 0, 1)
 	case "hardswish":

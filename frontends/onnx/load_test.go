@@ -1,0 +1,188 @@
+package onnx_test
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/internal/irtest"
+	ot "github.com/berth/berth/internal/onnxtest"
+	"github.com/berth/berth/ir"
+)
+
+func vector(values ...float32) *ir.Tensor {
+	return ir.TensorOf(ir.Float32, ir.Shape{len(values)}, values)
+}
+
+func load(t *testing.T, model ...ot.Fields) *ir.Graph {
+	t.Helper()
+	graph, err := onnx.Load(ot.Save(t, model...))
+	require.NoError(t, err)
+	require.NoError(t, ir.Verify(graph))
+	return graph
+}
+
+// first runs a graph and returns the elements of its first output.
+func first(t *testing.T, graph *ir.Graph, inputs ...*ir.Tensor) []float64 {
+	t.Helper()
+	outputs, err := run(t, graph, inputs)
+	require.NoError(t, err)
+	return irtest.Floats(outputs[0])
+}
+
+var (
+	inputX  = ot.Input("x", ir.Float32, "n")
+	outputY = ot.Output("y")
+)
+
+// fromXToY returns a model with the input x and the output y.
+func fromXToY(parts ...ot.Fields) ot.Fields {
+	return ot.Model(17, inputX, outputY, slices.Concat(parts...))
+}
+
+func branches(then, otherwise ot.Fields) ot.Fields {
+	return slices.Concat(ot.Graph("then_branch", then, ot.Output("r")), ot.Graph("else_branch", otherwise, ot.Output("r")))
+}
+
+func TestUnsortedNodes(t *testing.T) {
+	graph := load(t, fromXToY(ot.Node("Sub", "b,a", "y"), ot.Node("Mul", "a,a", "b"), ot.Node("Neg", "x", "a")))
+	assert.Equal(t, []float64{12}, first(t, graph, vector(3)))
+}
+
+func TestDimensions(t *testing.T) {
+	graph := load(t, ot.Model(17, ot.Input("x", ir.Float32, "batch", "-1", "", "?", "0", "past + 1"), ot.Output("x")))
+	assert.Equal(t, "float32[batch,?,?,?,0,past + 1]", graph.Inputs[0].Signature.String())
+
+	shapeless := ot.Nested(11, ot.String(1, "x"), ot.Nested(2, ot.Nested(1, ot.Number(1, 1))))
+	assert.Equal(t, "float32[...]", load(t, ot.Model(17, shapeless, ot.Output("x"))).Inputs[0].Signature.String())
+}
+
+func TestStaleAnnotationsDoNoHarm(t *testing.T) {
+	graph := load(t, ot.Model(17, inputX, ot.Node("Neg", "x", "a"), ot.Node("Abs", "a", "y"),
+		ot.TypedOutput("y", ir.Float32, "1", "7"), ot.ValueInfo("a", ir.Int8, "9"), ot.ValueInfo("x", ir.Float32, "1")))
+	assert.Equal(t, []float64{1, 2}, first(t, graph, vector(1, -2)))
+	assert.Equal(t, []float64{1, 2, 3}, first(t, graph, vector(1, -2, 3)))
+}
+
+func TestOutputsThatNoNodeComputes(t *testing.T) {
+	graph := load(t, ot.Model(17, inputX, ot.Initializer("w", vector(5)), ot.Node("Identity", "x", "y"),
+		ot.Output("x"), ot.Output("w"), outputY))
+	outputs, err := run(t, graph, []*ir.Tensor{vector(2)})
+	require.NoError(t, err)
+	assert.NoError(t, irtest.CompareAll(outputs, []*ir.Tensor{vector(2), vector(5), vector(2)}))
+}
+
+func TestIfCapturesOuterValues(t *testing.T) {
+	inner := ot.Node("If", "c2", "r", ot.Graph("then_branch", ot.Node("Add", "x,w", "s"), ot.Output("s")),
+		ot.Graph("else_branch", ot.Node("Concat", "x,late", "s", ot.Int("axis", 0)), ot.Output("s")))
+	graph := load(t, fromXToY(ot.Input("c1", ir.Bool), ot.Input("c2", ir.Bool, "1"), ot.Initializer("w", vector(10)),
+		ot.Node("If", "c1", "y", branches(inner, slices.Concat(ot.Initializer("w", vector(3)), ot.Node("Mul", "x,w", "r")))),
+		ot.Node("Neg", "x", "late")))
+	for conditions, want := range map[[2]bool][]float64{{true, true}: {12}, {true, false}: {2, -2}, {false, true}: {6}} {
+		c1, c2 := ir.TensorOf(ir.Bool, nil, conditions[:1]), ir.TensorOf(ir.Bool, ir.Shape{1}, conditions[1:])
+		assert.Equal(t, want, first(t, graph, vector(2), c1, c2), "%v", conditions)
+	}
+}
+
+func TestFunctions(t *testing.T) {
+	graph := load(t,
+		fromXToY(
+			ot.Node("my.Twice", "x", "a", ot.Name("outer"), ot.Float("rate", 0.5)),
+			ot.Node("my.Leak", "a", "b"),
+			ot.Node("my.Limit", "b", "y")),
+		ot.Function("my.Twice", "in", "out",
+			ot.Step("my.Leak", "in", "half", ot.Reference("slope", "rate")),
+			ot.Step("my.Leak", "half", "out", ot.Reference("slope", "rate"))),
+		ot.Function("my.Leak", "in", "out",
+			ot.Nested(11, ot.String(1, "slope"), ot.Number(20, 1)), // a default of zero
+			ot.Step("LeakyRelu", "in", "leaked", ot.Name("leak"), ot.Reference("alpha", "slope")),
+			ot.Step("Add", "leaked,in", "out")),
+		ot.Function("my.Limit", "in,least", "out", ot.Step("Clip", "in,least", "out")))
+	assert.Equal(t, []float64{-9, 8}, first(t, graph, vector(-4, 1)))
+	assert.Equal(t, "outer/Leak_0/leak", graph.Nodes[0].Name)
+	assert.Equal(t, "a", graph.Nodes[3].Outputs[0].Name)
+}
+
+func TestFunctionsKeepTheirOwnOpset(t *testing.T) {
+	graph := load(t, ot.Model(17, ot.Input("x", ir.Float32, "1", "2", "2"), outputY, ot.Node("my.F", "x", "y")),
+		ot.Function("my.F", "in", "out", ot.Nested(9, ot.Number(2, 11)), ot.Step("Softmax", "in", "out")))
+	assert.Equal(t, []float64{0.25, 0.25, 0.25, 0.25}, first(t, graph, irtest.Tensor(ir.Float32, ir.Shape{1, 2, 2}, 1, 1, 1, 1)))
+}
+
+func TestBadModels(t *testing.T) {
+	relu := ot.Node("Relu", "x", "y", ot.Name("n"))
+	withWeight := func(tensor ...ot.Fields) ot.Fields {
+		return fromXToY(ot.Nested(5, tensor...), ot.Node("Add", "x,w", "y"))
+	}
+	header := func(shape ...int) ot.Fields { return ot.Header("w", ir.Type{DType: ir.Float32, Shape: shape}) }
+	for want, model := range map[string]ot.Fields{
+		`"z" is used but never defined`:                      fromXToY(ot.Node("Relu", "z", "y")),
+		`"y" is used but never defined`:                      fromXToY(),
+		"has no outputs":                                     ot.Model(17, inputX),
+		`two nodes make the value "y"`:                       fromXToY(relu, relu),
+		`"x" is defined twice`:                               fromXToY(inputX, relu),
+		"depends on itself":                                  fromXToY(ot.Node("Relu", "a", "y"), ot.Node("Relu", "y", "a")),
+		`node "n" (Relu): attribute "alpha" is not`:          fromXToY(ot.Node("Relu", "x", "y", ot.Name("n"), ot.Int("alpha", 1))),
+		`attribute "axis" must be an integer`:                fromXToY(ot.Node("Softmax", "x", "y", ot.Text("axis", "1"))),
+		`attribute "axis" is missing`:                        fromXToY(ot.Node("Concat", "x", "y")),
+		`"mode" is "mirror", wants one of constant`:          fromXToY(ot.Node("Pad", "x,x", "y", ot.Text("mode", "mirror"))),
+		"both as an attribute and as an input":               fromXToY(ot.Node("Squeeze", "x,x", "y", ot.Ints("axes", 0))),
+		"datum type string is not supported":                 fromXToY(ot.Node("Cast", "x", "y", ot.Int("to", 8))),
+		"needs a then_branch":                                fromXToY(ot.Node("If", "x", "y")),
+		"has only 1 inputs":                                  append(fromXToY(ot.Node("F", "x,x", "y")), ot.Function("F", "a", "a")...),
+		`input "s": it is not declared as a tensor`:          fromXToY(relu, ot.Nested(11, ot.String(1, "s"), ot.Nested(2, ot.Nested(4)))),
+		`initializer "w": sparse tensors`:                    fromXToY(relu, ot.Nested(15, ot.Nested(1, header(1)))),
+		`tensor "w": float32[2] needs 8 bytes, but the data`: withWeight(header(2), ot.String(9, "1234")),
+		"float32[1000000000000] needs":                       withWeight(header(1e12)),
+		"negative size":                                      withWeight(header(-1)),
+		"listed as another type":                             withWeight(header(1), ot.Number(7, 1)),
+		"datum type int4":                                    withWeight(header(1), ot.Number(2, 22)),
+		"lacks a graph or an opset":                          slices.Concat(ot.Number(1, 10), ot.Nested(7, inputX, outputY, relu)),
+	} {
+		graph, err := onnx.Load(ot.Save(t, model))
+		assert.ErrorContains(t, err, want)
+		assert.Nil(t, graph)
+	}
+	_, err := onnx.Load(filepath.Join(t.TempDir(), "absent.onnx"))
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestEveryTruncationIsRefused(t *testing.T) {
+	model := fromXToY(ot.Initializer("w", vector(1, 2)), ot.Node("Add", "x,w", "y"))
+	for length := range len(model) {
+		_, err := onnx.LoadBytes(model[:length])
+		assert.True(t, errors.Is(err, onnx.ErrDamaged) || length <= 2 && errors.Is(err, onnx.ErrNotONNX), "%d bytes: %v", length, err)
+	}
+}
+
+func TestLimits(t *testing.T) {
+	nested := ot.Node("Neg", "x", "r")
+	for range 70 {
+		nested = ot.Node("If", "x", "r", ot.Graph("then_branch", nested))
+	}
+	doubling := fromXToY(ot.Node("F40", "x", "y"))
+	for level := 1; level <= 40; level++ {
+		callee := "F" + strconv.Itoa(level-1)
+		doubling = append(doubling, ot.Function("F"+strconv.Itoa(level), "a", "c", ot.Step(callee, "a", "b"), ot.Step(callee, "b", "c"))...)
+	}
+	for name, model := range map[string]ot.Fields{
+		"nested graphs":      fromXToY(nested),
+		"doubling functions": doubling,
+		"recursion":          append(fromXToY(ot.Node("F", "x", "y")), ot.Function("F", "a", "b", ot.Step("F", "a", "b"))...),
+		"nodes":              fromXToY(slices.Repeat(ot.Nested(1), ir.MaxNodes+1)),
+		"attributes":         fromXToY(ot.Node("Relu", "x", "y", slices.Repeat(ot.Int("a", 1), 300))),
+		"rank":               fromXToY(ot.Input("y", ir.Float32, slices.Repeat([]string{"1"}, 33)...)),
+		"input size":         fromXToY(ot.Input("y", ir.Float32, "4294967296", "n", "4294967296")),
+		"tensor size":        fromXToY(ot.Nested(5, ot.Header("y", ir.Type{DType: ir.Int8, Shape: ir.Shape{1 << 32, 1 << 32}}))),
+	} {
+		_, err := onnx.LoadBytes(model)
+		assert.ErrorIs(t, err, ir.ErrLimit, name)
+	}
+}
