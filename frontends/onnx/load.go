@@ -63,7 +63,7 @@ func load(data []byte, tensors *store, options []Option) (*ir.Graph, error) {
 	var d decoder
 	model := d.model(data)
 	switch {
-	case model.graph == nil && (d.err == nil && len(model.opsets) == 0 || !model.versioned):
+	case model.graph == nil && (d.err == nil && len(model.opsets) == 0 || !model.plausible):
 		return nil, ErrNotONNX
 	case d.err != nil:
 		return nil, d.err
@@ -79,6 +79,9 @@ func load(data []byte, tensors *store, options []Option) (*ir.Graph, error) {
 	}
 	graph := im.mainGraph(model)
 	if err := cmp.Or(im.unsupported.orNil(), im.err); err != nil {
+		return nil, err
+	}
+	if err := ir.Verify(graph); err != nil {
 		return nil, err
 	}
 	return graph, nil

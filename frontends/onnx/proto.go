@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -15,7 +14,7 @@ import (
 // The messages of onnx.proto, as far as berth needs them. Tensors stay encoded until they are used.
 
 type modelProto struct {
-	versioned bool
+	plausible bool // it starts as a model does
 	opsets    map[string]int
 	graph     *graphProto
 	functions map[functionID]*functionProto
@@ -53,7 +52,8 @@ type functionID struct {
 // declaration is a value's declared type, or why berth cannot hold it.
 type declaration struct {
 	ir.Signature
-	err error
+	err     error
+	isInput bool
 }
 
 func newOperatorID(domain, operator string) operatorID {
@@ -75,7 +75,9 @@ func (d *decoder) model(message []byte) *modelProto {
 	for f := range d.fields(message) {
 		switch f.number {
 		case 1:
-			m.versioned = f.kind == protowire.VarintType
+			m.plausible = f.kind == protowire.VarintType
+		case 2: // the producer's name, where a tensor has a number
+			m.plausible = m.plausible && f.kind == protowire.BytesType
 		case 7:
 			if f.kind == protowire.BytesType {
 				m.graph = d.graph(f.data)
@@ -134,8 +136,10 @@ func (d *decoder) appendName(names []string, name string) []string {
 // declare records a value's type and returns its name. What an input declares outranks other annotations.
 func (d *decoder) declare(g *graphProto, valueInfo []byte, isInput bool) string {
 	name := string(d.last(valueInfo, 1).data)
-	if _, seen := g.types[name]; isInput || !seen || !slices.Contains(g.inputs, name) {
-		g.types[name] = d.declaration(d.last(valueInfo, 2).data)
+	if earlier, seen := g.types[name]; isInput || !seen || !earlier.isInput && (earlier.err != nil || earlier.AnyRank) {
+		declared := d.declaration(d.last(valueInfo, 2).data)
+		declared.isInput = isInput
+		g.types[name] = declared
 	}
 	return name
 }
@@ -158,7 +162,7 @@ func (d *decoder) declaration(typeProto []byte) declaration {
 			signature.Dims, fixed = append(signature.Dims, dim), append(fixed, max(dim.Size, 1))
 		}
 	}
-	return declaration{signature, cmp.Or(err, fixed.Check())}
+	return declaration{Signature: signature, err: cmp.Or(err, fixed.Check())}
 }
 
 func (d *decoder) dim(message []byte) ir.Dim {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -49,16 +51,13 @@ func (c Combine) Name() string { return string(cmp.Or(c.By, ReduceSum)) }
 // Expand implements [Composite].
 func (c Combine) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	e := beginVariadic(x, in)
-	fn := Add
-	if c.By != "" && c.By != ReduceMean {
-		fn = e.combiner(c.By)
+	if c.By == ReduceMean {
+		sum := e.Apply(Combine{}, lo.Map(in, func(v *ir.Value, _ int) *ir.Value { return e.widen(v) })...)
+		return results(e.cast(e.with(Div, sum, float64(len(in))), in[0].DType))
 	}
-	total := in[0]
+	total, fn := in[0], e.combiner(cmp.Or(c.By, ReduceSum))
 	for _, v := range in[1:] {
 		total = e.Apply(fn, total, v)
-	}
-	if c.By == ReduceMean {
-		total = e.with(Div, total, float64(len(in)))
 	}
 	return results(total)
 }
