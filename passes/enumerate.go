@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec"
@@ -59,10 +60,16 @@ func problemDevice(d *exec.Device) (placement.Device, error) {
 	return device, err
 }
 
-// sourceOp returns the op that the user knows a node by.
+// sourceOp returns the op that the user knows a node by: its source's, unless it was pieced together from several.
 func sourceOp(n *ir.Node) string {
-	if _, fused := n.Op.(core.Attention); fused || len(n.Sources) == 0 {
+	if len(n.Sources) == 0 {
 		return n.Op.Name()
+	}
+	switch source := n.Sources[0].Op; n.Op.(type) {
+	case core.Attention, core.Norm:
+		if !strings.Contains(source, n.Op.Name()) {
+			return n.Op.Name()
+		}
 	}
 	return n.Sources[0].Op
 }

@@ -44,19 +44,28 @@ func mergeMaps(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
 		if len(inner.steps) > 0 && o.read.Len(outer.shape) != outer.shape.Len() {
 			continue // broadcasting would repeat the work
 		}
-		innerShape := inner.shape
-		inner, ok = inner.reread(outer.shape, func(read core.Access) (core.Access, bool) {
-			return rewrite.Compose(o.read, outer.shape, read, innerShape)
-		})
-		if !ok {
-			continue
-		}
-		if merged, ok := outer.splice(at, inner); ok {
+		if merged, ok := inline(outer, at, inner); ok {
 			m, in := merged.split()
 			return r.Add(m, in...)
 		}
 	}
 	return nil
+}
+
+// inline splices inner, which makes operand at, into outer. The result walks whichever of their shapes both can.
+func inline(outer expression, at int, inner expression) (expression, bool) {
+	read := outer.operands[at].read
+	throughOuter := func(a core.Access) (core.Access, bool) { return rewrite.Compose(read, outer.shape, a, inner.shape) }
+	if composed, ok := inner.reread(outer.shape, throughOuter); ok {
+		return outer.splice(at, composed)
+	}
+	if !read.IsDense(outer.shape) || inner.shape.Len() != outer.shape.Len() {
+		return expression{}, false
+	}
+	if reshaped, ok := outer.reshape(inner.shape); ok {
+		return reshaped.splice(at, inner)
+	}
+	return expression{}, false
 }
 
 func holdsFloat64(e expression) bool {
@@ -88,13 +97,13 @@ func extendEpilogue(r *rewrite.Rewriter, anchor *ir.Node, outer expression, at i
 	if with == nil {
 		return nil
 	}
-	shape, outerShape := anchor.Outputs[0].Shape, outer.shape
+	shape := anchor.Outputs[0].Shape
 	own := len(anchor.Inputs) - old.Extra()
 	inner := expression{shape: shape, operands: []operand{{read: core.Dense(shape)}}}
 	if len(old.Steps) > 0 {
 		inner = newExpression(old, append([]*ir.Value{nil}, anchor.Inputs[own:]...))
 	}
-	outer, ok := outer.reread(shape, func(read core.Access) (core.Access, bool) { return read.Reshape(outerShape, shape) })
+	outer, ok := outer.reshape(shape)
 	if !ok {
 		return nil
 	}

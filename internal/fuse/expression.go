@@ -60,6 +60,11 @@ func (e expression) reread(shape ir.Shape, convert func(core.Access) (core.Acces
 	return e, true
 }
 
+// reshape returns e walking the same elements under another shape.
+func (e expression) reshape(shape ir.Shape) (expression, bool) {
+	return e.reread(shape, func(a core.Access) (core.Access, bool) { return a.Reshape(e.shape, shape) })
+}
+
 // splice returns e with inner, which walks the same shape, computed in the place of operand at and of its repeats.
 // Inner's operands come first, and equal operands are read once.
 func (e expression) splice(at int, inner expression) (expression, bool) {

@@ -9,7 +9,8 @@ import (
 // Graph fuses a specialized, folded graph.
 func Graph(g *ir.Graph) error {
 	// Patterns come first, because they are recognised by single functions, which merging hides.
-	err := rewrite.Apply(g, gelu, silu, norm, attention, headsLast, transposedOperand, scaleIntoWeights, mergeBiases)
+	err := rewrite.Apply(g,
+		gelu, silu, norm, attention, headsLast, rotateHalves, transposedOperand, scaleIntoWeights, mergeBiases)
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,9 @@ func Count(g *ir.Graph) Counts {
 	}
 	for _, amounts := range lo.PartitionBy(counts.ByNode, func(a Amount) string { return a.Op }) {
 		amount := sum(amounts)
-		amount.Op = amounts[0].Op
+		if amount.Op = amounts[0].Op; amount.Op == "LSTM" || amount.Op == "GRU" {
+			amount.work.Contraction = 0 // they expand into products, but are not the model's products
+		}
 		counts.ByOp = append(counts.ByOp, amount)
 	}
 	slices.SortStableFunc(counts.ByOp, byWork)

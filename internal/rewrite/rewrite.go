@@ -117,6 +117,11 @@ func (r *Rewriter) replaceRoot(v *ir.Value, start int) *ir.Node {
 		main.Sources = append(main.Sources, n.Sources...)
 	}
 	main.Sources = lo.Uniq(main.Sources)
+	for _, n := range added {
+		if out := n.Outputs[0]; out != v {
+			out.Name = n.Name + ":0"
+		}
+	}
 	return main
 }
 

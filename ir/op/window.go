@@ -85,7 +85,12 @@ func (c Conv) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	e.needRank("the weight tensor", in[1], 3, ir.MaxRank)
 	w := e.window(in[0], in[1].Shape[2:], c.Strides, c.Dilations, c.Pads, c.AutoPad)
 	out := e.Apply(core.Conv{Window: w, Groups: cmp.Or(c.Groups, 1)}, in[0], in[1])
-	return results(e.onto(Add, out, e.perChannel(in[2], out)))
+	bias := in[2]
+	if filters := out.Shape[1]; bias != nil && len(bias.Shape) == 1 && bias.Shape[0] > filters {
+		// PyTorch 2.10 can give two convolutions of one input the same bias. ONNX Runtime reads its start.
+		bias = e.narrow(bias, 0, 0, filters)
+	}
+	return results(e.onto(Add, out, e.perChannel(bias, out)))
 }
 
 // ConvTranspose is the transpose of [Conv], with weights [channels, filters/Groups, kernel...].

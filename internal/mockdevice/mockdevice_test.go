@@ -1,0 +1,12 @@
+package mockdevice_test
+
+import (
+	"testing"
+
+	"github.com/berth/berth/exec/exectest"
+	"github.com/berth/berth/internal/mockdevice"
+)
+
+func TestPassesTheProviderSuite(t *testing.T) {
+	exectest.Run(t, &mockdevice.Provider{}, exectest.Options{Accelerator: true, RandomGraphs: 1})
+}
