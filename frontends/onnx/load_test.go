@@ -32,9 +32,7 @@ func load(t *testing.T, model ...ot.Fields) *ir.Graph {
 // first runs a graph and returns the elements of its first output.
 func first(t *testing.T, graph *ir.Graph, inputs ...*ir.Tensor) []float64 {
 	t.Helper()
-	outputs, err := run(t, graph, inputs)
-	require.NoError(t, err)
-	return irtest.Floats(outputs[0])
+	return irtest.Floats(run(t, compile(t, graph), graph, inputs...)[0])
 }
 
 var (
@@ -74,8 +72,7 @@ func TestStaleAnnotationsDoNoHarm(t *testing.T) {
 func TestOutputsThatNoNodeComputes(t *testing.T) {
 	graph := load(t, ot.Model(17, inputX, ot.Initializer("w", vector(5)), ot.Node("Identity", "x", "y"),
 		ot.Output("x"), ot.Output("w"), outputY))
-	outputs, err := run(t, graph, []*ir.Tensor{vector(2)})
-	require.NoError(t, err)
+	outputs := run(t, compile(t, graph), graph, vector(2))
 	assert.NoError(t, irtest.CompareAll(outputs, []*ir.Tensor{vector(2), vector(5), vector(2)}))
 }
 
