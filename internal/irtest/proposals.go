@@ -21,7 +21,11 @@ var proposals = []proposal{
 func list(values ...*ir.Value) []*ir.Value { return values }
 
 func unary(g *generator, x *ir.Value) (ir.Primitive, []*ir.Value) {
-	return core.Fn(g.between(int(core.Abs), int(core.Not))), list(x)
+	fn := core.Fn(g.between(int(core.Abs), int(core.Not)))
+	if (fn == core.Log || fn == core.Sqrt || fn == core.Recip) && x.DType.IsFloat() && g.oneIn(2) {
+		x = g.leaf(g.Uniform(0.5, 2, x.DType, x.Shape...)) // few values are positive throughout
+	}
+	return fn, list(x)
 }
 
 func binary(g *generator, x *ir.Value) (ir.Primitive, []*ir.Value) {

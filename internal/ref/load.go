@@ -27,7 +27,7 @@ func Load(c *ir.Constant) (*ir.Tensor, error) {
 		}
 		t, err := derive(next, in)
 		if err != nil {
-			return nil, fmt.Errorf("making a %v constant by %s: %w", next.Type, next.Recipe.Op.Name(), err)
+			return nil, fmt.Errorf("making the %v constant by %s: %w", next.Type, next.Recipe.Op.Name(), err)
 		}
 		made[next] = t
 	}
