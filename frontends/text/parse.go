@@ -2,6 +2,7 @@ package text
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/berth/berth/internal/mapped"
@@ -39,12 +40,11 @@ func (p *parser) file() *ir.Graph {
 	if !p.accept("berth") {
 		p.failAt(p.token, `this is not berth's text IR: expected "berth %d", found %v`, version, p.token)
 	}
-	at := p.token
-	if found := p.natural("a version number"); found > version {
-		p.failAt(at, "version %d of the text IR %w; this one reads version %d", found, ErrVersion, version)
-	} else if found < 1 {
-		p.failAt(at, "the text IR has no version %d", found)
+	// What follows a newer version may not even scan.
+	if found, err := strconv.Atoi(p.token.text); err == nil && found > version {
+		p.failAt(p.token, "version %d of the text IR %w; this one reads version %d", found, ErrVersion, version)
 	}
+	p.expect(strconv.Itoa(version))
 	g := p.body()
 	if p.token.kind != end {
 		p.expected("a statement")
