@@ -19,7 +19,7 @@ const (
 // frame is the memory of one run. None of it is used for another.
 type frame struct {
 	*program
-	exec.Frame
+	given   exec.Frame
 	want    []*ir.Tensor // by value ID
 	guarded map[*ir.Value][2][]byte
 }
@@ -32,18 +32,18 @@ func (p *program) run(want []*ir.Tensor) error {
 	var held []*ir.Value
 	for i, region := range p.Regions {
 		for _, v := range region.Imports {
-			copy(f.Host[v.ID], want[v.ID].Data)
+			copy(f.given.Host[v.ID], want[v.ID].Data)
 		}
-		if err := p.compiled.Run(p.Context(), i, &f.Frame); err != nil {
+		if err := p.compiled.Run(p.Context(), i, &f.given); err != nil {
 			return err
 		}
 		for _, v := range region.Exports {
-			f.compare(v, f.Host[v.ID])
+			f.compare(v, f.given.Host[v.ID])
 		}
 		held = slices.DeleteFunc(append(held, region.Imports...), func(v *ir.Value) bool {
-			f.checkUnchanged(v, f.Host[v.ID])
+			f.checkUnchanged(v, f.given.Host[v.ID])
 			if p.lastRead[v] == i {
-				spoil(f.Host[v.ID])
+				spoil(f.given.Host[v.ID])
 			}
 			return p.lastRead[v] == i
 		})
@@ -55,7 +55,7 @@ func (p *program) run(want []*ir.Tensor) error {
 func (p *program) newFrame(want []*ir.Tensor) *frame {
 	p.runs++
 	f := &frame{program: p, want: want, guarded: map[*ir.Value][2][]byte{}}
-	f.Host, f.Frame.Device = make([][]byte, p.ValueCount), make([]exec.Memory, p.ValueCount)
+	f.given.Host, f.given.Device = make([][]byte, p.ValueCount), make([]exec.Memory, p.ValueCount)
 	for _, region := range p.Regions {
 		for _, v := range slices.Concat(region.Imports, region.Exports) {
 			// Every other run has the least alignment that the contract allows.
@@ -63,7 +63,7 @@ func (p *program) newFrame(want []*ir.Tensor) *frame {
 			block, err := hostmem.Alloc(start + v.Bytes() + guardBytes)
 			p.must("allocating", err)
 			end := start + v.Bytes()
-			f.Host[v.ID], f.guarded[v] = spoil(block)[start:end:end], [2][]byte{block[:start], block[end:]}
+			f.given.Host[v.ID], f.guarded[v] = spoil(block)[start:end:end], [2][]byte{block[:start], block[end:]}
 		}
 	}
 	for _, v := range p.Resident {
@@ -75,7 +75,7 @@ func (p *program) newFrame(want []*ir.Tensor) *frame {
 			copy(image, want[v.ID].Data)
 		}
 		p.must("Write", memory.Write(image))
-		f.Frame.Device[v.ID] = memory
+		f.given.Device[v.ID] = memory
 	}
 	return f
 }
@@ -101,7 +101,7 @@ func (f *frame) checkGuards() {
 func (f *frame) checkAtEnd() {
 	for _, v := range f.Resident {
 		image := make([]byte, v.Bytes()+guardBytes)
-		f.must("Read", f.Frame.Device[v.ID].Read(image))
+		f.must("Read", f.given.Device[v.ID].Read(image))
 		if v.Producer == nil {
 			f.checkUnchanged(v, image[:v.Bytes()])
 		} else {
@@ -113,7 +113,7 @@ func (f *frame) checkAtEnd() {
 	}
 	for _, region := range f.Regions[:len(f.Regions)-1] {
 		for _, v := range region.Exports {
-			f.compare(v, f.Host[v.ID])
+			f.compare(v, f.given.Host[v.ID])
 		}
 	}
 }

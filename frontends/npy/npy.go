@@ -30,7 +30,7 @@ func read(r io.Reader) (*ir.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := readExactly(r, h.Bytes(), "the data of "+h.Type.String())
+	data, err := readExactly(r, h.Bytes(), fmt.Sprint("the data of ", h.Type))
 	if err != nil {
 		return nil, err
 	}

@@ -127,12 +127,11 @@ func (f *facts) attribute(v reflect.Value) {
 	}
 }
 
-func requireRoundTrip(t require.TestingT, g *ir.Graph, ops ...ir.Op) *ir.Graph {
+func requireRoundTrip(t require.TestingT, g *ir.Graph) {
 	source := printed(t, g)
-	again := parsed(t, source, ops...)
+	again := parsed(t, source)
 	require.Equal(t, factsOf(g), factsOf(again), source)
 	require.Equal(t, source, printed(t, again))
-	return again
 }
 
 func TestRandomGraphsRoundTrip(t *testing.T) {

@@ -122,7 +122,7 @@ func (s *scanner) acceptKeyword(keyword string) bool {
 		return false
 	}
 	after := s.scan(s.token.end)
-	return (after.kind != mark || !strings.Contains("=,:~", after.text)) && s.accept(keyword)
+	return (after.kind != mark || !strings.ContainsAny(after.text, "=,:~")) && s.accept(keyword)
 }
 
 // atom takes a word or a string.

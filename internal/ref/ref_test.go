@@ -50,7 +50,16 @@ func TestEveryPrimitiveHasAKernel(t *testing.T) {
 		require.NoError(t, ref.Eval(s.op, s.in, out))
 		require.Equal(t, s.out, out, "%s depends on what its output held", s.op.Name())
 	}
+	half, yes := floats(0.5), vector(ir.Bool, 1)
 	for _, op := range core.All() {
+		// The samples may lack a rare function. One without a kernel gives NaN.
+		for _, in := range [][]*ir.Tensor{{half}, {half, half}, {yes}, {yes, yes}, {yes, half, half}} {
+			if _, isFn := op.(core.Fn); isFn {
+				if out, err := ref.Apply(op, in); err == nil {
+					ran[op.Name()] = !math.IsNaN(irtest.Floats(out[0])[0])
+				}
+			}
+		}
 		runs := reflect.TypeOf(op) != reflect.TypeFor[core.Opaque]()
 		assert.Equal(t, runs, ref.Supports(op), op.Name())
 		assert.Equal(t, runs, ran[op.Name()], op.Name())
@@ -90,6 +99,12 @@ func TestKnownResults(t *testing.T) {
 		"Sign":               {core.Sign, list(floats(-3, 0, nan)), list(floats(-1, 0, nan))},
 		"Min":                {core.Min, list(floats(nan, 1, 3), floats(1, nan, 2)), list(floats(nan, nan, 2))},
 		"Leaky":              {core.Leaky, list(floats(-2, 2), floats(0.25)), list(floats(-0.5, 2))},
+		"And":                {core.And, list(bools(0, 0, 1, 1), bools(0, 1, 0, 1)), list(bools(0, 0, 0, 1))},
+		"Or":                 {core.Or, list(bools(0, 0, 1, 1), bools(0, 1, 0, 1)), list(bools(0, 1, 1, 1))},
+		"Not":                {core.Not, list(bools(0, 1)), list(bools(1, 0))},
+		"IsNaN":              {core.IsNaN, list(floats(inf, nan)), list(bools(0, 1))},
+		"Equal":              {core.Equal, list(floats(1, 2, nan), floats(1, 1, nan)), list(bools(1, 0, 0))},
+		"LessEqual":          {core.LessEqual, list(floats(0, 1, 2, nan), floats(1)), list(bools(1, 1, 0, 0))},
 		"Xor":                {core.Xor, list(bools(0, 0, 1, 1), bools(0, 1, 0, 1)), list(bools(0, 1, 1, 0))},
 		"Where":              {core.Where, list(bools(1, 0), ints(1, 2), ints(9)), list(ints(1, 9))},
 		"Softplus":           {core.Softplus, list(floats(-1000, 1000)), list(floats(0, 1000))},
