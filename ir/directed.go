@@ -66,7 +66,9 @@ func (d directed) HasEdgeFromTo(from, to int64) bool {
 	return d.has(to) && slices.ContainsFunc(d.to[to], func(n graph.Node) bool { return n.ID() == from })
 }
 
-func (d directed) HasEdgeBetween(x, y int64) bool { return d.HasEdgeFromTo(x, y) || d.HasEdgeFromTo(y, x) }
+func (d directed) HasEdgeBetween(x, y int64) bool {
+	return d.HasEdgeFromTo(x, y) || d.HasEdgeFromTo(y, x)
+}
 
 func (d directed) Edge(from, to int64) graph.Edge {
 	if !d.HasEdgeFromTo(from, to) {

@@ -74,7 +74,9 @@ func Model(d *costmodel.Device) string {
 }
 
 // Figures says how far a device's rates can be trusted.
-func Figures(d *costmodel.Device) string { return fmt.Sprintf("%s, %s confidence", d.Source, d.Confidence) }
+func Figures(d *costmodel.Device) string {
+	return fmt.Sprintf("%s, %s confidence", d.Source, d.Confidence)
+}
 
 func usage(host bool, used int64, limit *int64) string {
 	switch {

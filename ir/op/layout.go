@@ -125,11 +125,15 @@ func (Concat) Name() string { return "Concat" }
 // Expand implements [Composite].
 func (c Concat) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	e := beginVariadic(x, in)
-	// Exporters join empty tensors of any shape, as PyTorch allows.
-	if filled := slices.DeleteFunc(slices.Clone(in), isEmpty); len(filled) > 0 {
-		in = filled
-	}
-	return results(e.concat(e.axis(c.Axis, len(in[0].Shape)), in...))
+	model := in[max(slices.IndexFunc(in, func(v *ir.Value) bool { return !isEmpty(v) }), 0)]
+	axis := e.axis(c.Axis, len(model.Shape))
+	// Exporters join empty tensors of any shape, as PyTorch allows. One that fits stays, so that
+	// a cache that starts empty has the same nodes on its first step as on the others.
+	fitting := ir.Type{DType: model.DType, Shape: model.Shape.With(axis, 0)}
+	in = slices.DeleteFunc(slices.Clone(in), func(v *ir.Value) bool {
+		return isEmpty(v) && !isEmpty(model) && (v == nil || !v.Equal(fitting))
+	})
+	return results(e.concat(axis, in...))
 }
 
 func isEmpty(v *ir.Value) bool { return v == nil || v.Shape.Len() == 0 }

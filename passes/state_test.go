@@ -1,0 +1,91 @@
+package passes_test
+
+import (
+	"testing"
+
+	"github.com/samber/lo"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/irtest"
+	"github.com/berth/berth/internal/mockdevice"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+	"github.com/berth/berth/passes"
+)
+
+const counter = `
+input count: float32[2]
+input at: int64[1]
+const one: float32[] = 1
+next = Add(count, one)
+picked = Gather(next, at)
+output next
+output picked
+`
+
+func TestStateAdvancesOncePerSuccessfulCall(t *testing.T) {
+	for _, device := range []string{"cpu", "gpu0"} {
+		g, options := parse(t, counter), onMocks(&mockdevice.Provider{}, 1)
+		options.State, options.Pins = map[string]string{"next": "count"}, []passes.Pin{{Glob: "*", Device: device}}
+		assert.Equal(t, map[string]string{"count": device}, plan(t, g, options).Plan.State)
+		executable := compile(t, g, options)
+		at := func(index float64) *ir.Tensor { return irtest.Tensor(ir.Int64, ir.Shape{1}, index) }
+		for calls := 1.0; calls <= 3; calls++ {
+			assert.Equal(t, []float64{calls, calls}, irtest.Floats(run(t, executable, g, nil, at(0))[0]))
+			_, err := tryRun(t, executable, g, nil, at(2))
+			require.ErrorIs(t, err, core.ErrIndex)
+		}
+		assert.Equal(t, []float64{11, 21}, irtest.Floats(run(t, executable, g, floats(10, 20), at(0))[0]), "giving it sets it")
+		assert.Equal(t, []float64{12, 22}, irtest.Floats(run(t, executable, g, nil, at(0))[0]))
+	}
+}
+
+const cache = `
+input past: float32[past]
+input token: float32[1]
+input mask: float32["past + 1"]
+present = Concat(past, token)
+masked = Mul(present, mask)
+sum = Reduce{Kind: Sum}(masked)
+output present
+output sum
+`
+
+func TestGrowingStateStaysOnItsDevice(t *testing.T) {
+	g, options := parse(t, cache), onMocks(&mockdevice.Provider{}, 1)
+	options.State, options.Pins = map[string]string{"present": "past"}, []passes.Pin{{Glob: "*", Device: "gpu0"}}
+	options.Dims, options.MaxDims = map[string]int{"past": 0}, map[string]int{"past": 1 << 16}
+	assert.Greater(t, plan(t, g, options).Footprints["gpu0"], int64(3*4<<16), "two blocks of state and the mask, at their largest")
+
+	executable, sum := compile(t, g, options), &exec.Buffer{}
+	for step := 1; step <= 20; step++ {
+		copied := executable.Counters("gpu0")["copied_bytes"]
+		mask := floats(lo.RepeatBy(step, func(int) float64 { return 1 })...)
+		in := map[string]*exec.Buffer{"token": exec.Wrap(floats(float64(step))), "mask": exec.Wrap(mask)}
+		require.NoError(t, executable.RunBuffers(t.Context(), in, map[string]*exec.Buffer{"sum": sum}))
+		assert.Equal(t, []float64{float64(step * (step + 1) / 2)}, irtest.Floats(lo.Must(sum.Tensor())))
+		assert.EqualValues(t, 4*(step+2), executable.Counters("gpu0")["copied_bytes"]-copied, "only the token, mask and sum")
+	}
+}
+
+func TestStateThatIsAnInputOrShared(t *testing.T) {
+	g := parse(t, "input a: float32[1]\ninput b: float32[1]\nsum = Add(a, b)\nsame = Identity(sum)\noutput b\noutput sum\noutput same")
+	options := onMocks(&mockdevice.Provider{}, 1)
+	options.State, options.Pins = map[string]string{"b": "a", "sum": "b"}, []passes.Pin{{Glob: "*", Device: "gpu0"}}
+	executable := compile(t, g, options)
+	run(t, executable, g, floats(0), floats(1))
+	for _, fibonacci := range []float64{2, 3, 5, 8} {
+		assert.Equal(t, []float64{fibonacci}, irtest.Floats(run(t, executable, g)[2]))
+	}
+}
+
+func TestStateWithoutAShapeMustBeGivenFirst(t *testing.T) {
+	g := parse(t, cache)
+	executable := compile(t, g, passes.Options{State: map[string]string{"present": "past"}})
+	_, err := tryRun(t, executable, g, nil, floats(1), floats(1))
+	require.ErrorContains(t, err, `input "past" is missing: it is state`)
+	run(t, executable, g, floats(5), floats(1), floats(1, 1))
+	assert.Equal(t, []float64{8}, irtest.Floats(run(t, executable, g, nil, floats(2), floats(1, 1, 1))[1]))
+}
