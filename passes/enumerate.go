@@ -132,7 +132,7 @@ func candidateOn(d *exec.Device, n *ir.Node) (*placement.Candidate, error) {
 	var estimate costmodel.Estimate
 	var err error
 	if n.Deferred {
-		estimate, err = d.Device.Estimate(costmodel.DefaultFamily, n.Work, 0)
+		estimate, err = d.Estimate(costmodel.DefaultFamily, n.Work, 0)
 		estimate.Cost.PerRun.Compile = resolveNanoseconds
 	} else {
 		estimate, err = d.Provider.Estimate(n, &d.Device)

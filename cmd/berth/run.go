@@ -113,7 +113,7 @@ func printOutputs(w io.Writer, j *job, outputs []output, asJSON bool) error {
 	page.Linef("Ran on %s.", cmp.Or(strings.Join(j.devices(), " and "), "no device: there was nothing to compute"))
 	page.Row("OUTPUT", "TYPE", "FIRST VALUES", lo.Ternary(len(outputs) > 0 && outputs[0].File != "", "FILE", ""))
 	for _, o := range outputs {
-		page.Row(o.Name, o.tensor.Type.String(), preview(o.tensor), o.File)
+		page.Row(o.Name, o.tensor.String(), preview(o.tensor), o.File)
 	}
 	return page.Print(w)
 }
