@@ -101,7 +101,7 @@ func (a *Attributes) constant(name string) *ir.Constant {
 	if !a.has(name) {
 		return nil
 	}
-	c, err := a.tensors.constant(a.get(name, tensorKind, attributeProto{}).data)
+	c, err := a.tensors.shared(a.get(name, tensorKind, attributeProto{}).data)
 	if err != nil {
 		a.failf("attribute %q: %w", name, err)
 	}

@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -14,8 +15,11 @@ import (
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/frontends/text"
 	"github.com/berth/berth/internal/irtest"
 	ot "github.com/berth/berth/internal/onnxtest"
+	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
 )
@@ -55,13 +59,6 @@ func planForGPU(t *testing.T, graph *ir.Graph, inputs ...*ir.Tensor) *passes.Uni
 	return unit
 }
 
-func totalWork(graph *ir.Graph) (total ir.Work) {
-	for _, n := range graph.Nodes {
-		total.Add(n.Work)
-	}
-	return total
-}
-
 // eachModel runs a test for each folder under root that has a model, and returns how many there are.
 func eachModel(t *testing.T, root string, test func(t *testing.T, folder string, graph *ir.Graph)) int {
 	paths, err := filepath.Glob(filepath.Join(root, "*", "model.onnx"))
@@ -76,10 +73,14 @@ func eachModel(t *testing.T, root string, test func(t *testing.T, folder string,
 	return len(paths)
 }
 
-// checkCase compares both the bare expansion and the compiled graph with the stored outputs.
+// checkCase compares the stored outputs with those of the compiled graph, and of its text IR, merely expanded.
 func checkCase(t *testing.T, folder string, graph *ir.Graph) {
+	var printed bytes.Buffer
+	require.NoError(t, text.Print(&printed, graph))
+	parsed, err := text.Parse(&printed)
+	require.NoError(t, err)
 	for _, set := range ot.DataSets(t, folder) {
-		expanded, err := ot.Interpret(graph, set.Inputs...)
+		expanded, err := ot.Interpret(parsed, set.Inputs...)
 		require.NoError(t, err)
 		compiled := run(t, compile(t, graph), graph, set.Inputs...)
 		require.Len(t, compiled, len(set.Outputs))
@@ -128,7 +129,8 @@ func TestZoo(t *testing.T) {
 			image := graph.Inputs[0].Value.Type
 			ramp := lo.Times(image.Shape.Len(), func(i int) float64 { return float64(i) / float64(image.Shape.Len()) })
 			got := run(t, compile(t, graph), graph, irtest.Tensor(image.DType, image.Shape, ramp...))
-			assert.NoError(t, ot.CompareElements(got[0], ot.ReadTensor(t, strings.TrimSuffix(path, ".onnx")+"_output_0.pb")))
+			want := ot.ReadTensor(t, strings.TrimSuffix(path, ".onnx")+"_output_0.pb")
+			assert.NoError(t, ot.CompareElements(got[0], want))
 		})
 	}
 }
@@ -143,10 +145,25 @@ func TestModels(t *testing.T) {
 		executable := compile(t, graph)
 		for number, set := range ot.DataSets(t, folder) {
 			for i, got := range run(t, executable, graph, set.Inputs...) {
-				assert.NoError(t, ot.CompareScaled(got, set.Outputs[i], facts.Tolerance), "data set %d, output %d", number, i)
+				assert.NoError(t, ot.CompareScaled(got, set.Outputs[i], facts.Tolerance), "%s: output %d", set.Folder, i)
 			}
-			work := totalWork(planForGPU(t, graph, set.Inputs...).Graph)
-			assert.InEpsilon(t, facts.DataSets[number].MACs, work.Contraction, 0.005, "data set %d", number)
+			counts := report.Count(planForGPU(t, graph, set.Inputs...).Graph)
+			assert.InEpsilon(t, facts.DataSets[number].MACs, counts.ContractionFMA, 0.005, "data set %d", number)
 		}
 	}))
+}
+
+// BenchmarkExpand times what a new input shape costs before any other pass.
+func BenchmarkExpand(b *testing.B) {
+	for _, name := range []string{"bert_base", "llama_decode"} {
+		graph, err := onnx.Load(ot.Models(b, name, "model.onnx"))
+		require.NoError(b, err)
+		types := lo.Map(ot.DataSets(b, ot.Models(b, name))[0].Inputs, func(t *ir.Tensor, _ int) ir.Type { return t.Type })
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := specialize.Graph(graph, specialize.For(graph, types))
+				require.NoError(b, err)
+			}
+		})
+	}
 }

@@ -4,5 +4,5 @@ import "github.com/berth/berth/ir"
 
 // LoadBytes is Load without a file, which keeps fuzzing quick.
 func LoadBytes(data []byte, options ...Option) (*ir.Graph, error) {
-	return load(data, &store{}, options)
+	return load(data, newStore("", nil), options)
 }

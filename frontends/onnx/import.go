@@ -20,6 +20,7 @@ type importer struct {
 	functions   map[functionID]*functionProto
 	sizes       map[*functionProto]int
 	registered  map[operatorID]func(*Attributes) (ir.Op, error)
+	spent       int      // of maxExpanded
 	dimensions  []string // the names in the inputs' shapes
 	unsupported unsupported
 	err         error
@@ -148,7 +149,7 @@ func (s *scope) value(name string) *ir.Value {
 		s.failf("the value %q is used but never defined", s.prefix+name)
 		return nil
 	}
-	c, err := s.tensors.constant(message)
+	c, err := s.tensors.shared(message)
 	if err != nil {
 		s.failf("tensor %q: %w", name, err)
 		c = &ir.Constant{}
@@ -169,12 +170,19 @@ func (s *scope) valueName(name string) string {
 }
 
 func (s *scope) addNodes() {
+	if s.spent > maxExpanded {
+		return
+	}
 	order, err := s.proto.order()
 	if err != nil {
 		s.failf("%w", err)
 	}
 	for _, position := range order {
 		proto := s.proto.nodes[position]
+		if s.spent += (len(s.prefix) + 8) * (1 + len(proto.inputs) + len(proto.outputs)); s.spent > maxExpanded {
+			s.failf("%w", limitError("the size of the graph in bytes, with functions inlined,", maxExpanded))
+			return
+		}
 		n := &node{scope: s, proto: proto, Attributes: newAttributes(s.resolve(proto.attributes), s.tensors)}
 		if proto.name != "" && s.prefix == "" {
 			n.name = s.nodeNames.claim(proto.name)
@@ -219,7 +227,7 @@ func (s *scope) addNode(n *node) {
 
 // unknown returns the op for an operator that berth does not know, and reports it unless its outputs are declared.
 func (s *scope) unknown(n *node) ir.Op {
-	unknown := op.Unknown{Operator: n.proto.operatorID.String()}
+	unknown := op.Unknown{Operator: n.proto.String()}
 	n.capture()
 	for _, name := range n.outputs() {
 		declared := s.proto.types[name]

@@ -19,6 +19,7 @@ import (
 const (
 	maxNesting    = 64      // graphs and function calls inside each other
 	maxList       = 1 << 20 // inputs or outputs of a node, and entries of an attribute
+	maxExpanded   = 1 << 28 // bytes of names and operands, which inlining multiplies
 	maxAttributes = 256     // of a node
 )
 
@@ -48,7 +49,7 @@ func Load(path string, options ...Option) (*ir.Graph, error) {
 		return nil, err
 	}
 	defer runtime.KeepAlive(file)
-	graph, err := load(file.Bytes(), &store{path: path, file: file}, options)
+	graph, err := load(file.Bytes(), newStore(path, file), options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

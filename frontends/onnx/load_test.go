@@ -1,13 +1,14 @@
 package onnx_test
 
 import (
-	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -107,10 +108,18 @@ func TestFunctions(t *testing.T) {
 	assert.Equal(t, "a", graph.Nodes[3].Outputs[0].Name)
 }
 
+func TestCallsShareTheirFunctionsWeights(t *testing.T) {
+	weights := ot.Tensor("value", vector(make([]float32, 2*ir.SmallConstant)...))
+	graph := load(t, fromXToY(ot.Node("F", "x", "a"), ot.Node("F", "a", "y")),
+		ot.Function("F", "in", "out", ot.Step("Constant", "", "w", weights), ot.Step("Add", "in,w", "out")))
+	assert.Equal(t, graph.Nodes[0].Inputs[1].Const.Key, graph.Nodes[1].Inputs[1].Const.Key)
+}
+
 func TestFunctionsKeepTheirOwnOpset(t *testing.T) {
 	graph := load(t, ot.Model(17, ot.Input("x", ir.Float32, "1", "2", "2"), outputY, ot.Node("my.F", "x", "y")),
 		ot.Function("my.F", "in", "out", ot.Nested(9, ot.Number(2, 11)), ot.Step("Softmax", "in", "out")))
-	assert.Equal(t, []float64{0.25, 0.25, 0.25, 0.25}, first(t, graph, irtest.Tensor(ir.Float32, ir.Shape{1, 2, 2}, 1, 1, 1, 1)))
+	ones := irtest.Tensor(ir.Float32, ir.Shape{1, 2, 2}, 1, 1, 1, 1)
+	assert.Equal(t, []float64{0.25, 0.25, 0.25, 0.25}, first(t, graph, ones))
 }
 
 func TestBadModels(t *testing.T) {
@@ -119,32 +128,35 @@ func TestBadModels(t *testing.T) {
 		return fromXToY(ot.Nested(5, tensor...), ot.Node("Add", "x,w", "y"))
 	}
 	header := func(shape ...int) ot.Fields { return ot.Header("w", ir.Type{DType: ir.Float32, Shape: shape}) }
-	for want, model := range map[string]ot.Fields{
-		`"z" is used but never defined`:                      fromXToY(ot.Node("Relu", "z", "y")),
-		`"y" is used but never defined`:                      fromXToY(),
-		"has no outputs":                                     ot.Model(17, inputX),
-		`two nodes make the value "y"`:                       fromXToY(relu, relu),
-		`"x" is defined twice`:                               fromXToY(inputX, relu),
-		"depends on itself":                                  fromXToY(ot.Node("Relu", "a", "y"), ot.Node("Relu", "y", "a")),
-		`node "n" (Relu): attribute "alpha" is not`:          fromXToY(ot.Node("Relu", "x", "y", ot.Name("n"), ot.Int("alpha", 1))),
-		`attribute "axis" must be an integer`:                fromXToY(ot.Node("Softmax", "x", "y", ot.Text("axis", "1"))),
-		`attribute "axis" is missing`:                        fromXToY(ot.Node("Concat", "x", "y")),
-		`"mode" is "mirror", wants one of constant`:          fromXToY(ot.Node("Pad", "x,x", "y", ot.Text("mode", "mirror"))),
-		"both as an attribute and as an input":               fromXToY(ot.Node("Squeeze", "x,x", "y", ot.Ints("axes", 0))),
-		"datum type string is not supported":                 fromXToY(ot.Node("Cast", "x", "y", ot.Int("to", 8))),
-		"needs a then_branch":                                fromXToY(ot.Node("If", "x", "y")),
-		"has only 1 inputs":                                  append(fromXToY(ot.Node("F", "x,x", "y")), ot.Function("F", "a", "a")...),
-		`input "s": it is not declared as a tensor`:          fromXToY(relu, ot.Nested(11, ot.String(1, "s"), ot.Nested(2, ot.Nested(4)))),
-		`initializer "w": sparse tensors`:                    fromXToY(relu, ot.Nested(15, ot.Nested(1, header(1)))),
-		`tensor "w": float32[2] needs 8 bytes, but the data`: withWeight(header(2), ot.String(9, "1234")),
-		"float32[1000000000000] needs":                       withWeight(header(1e12)),
-		"negative size":                                      withWeight(header(-1)),
-		"listed as another type":                             withWeight(header(1), ot.Number(7, 1)),
-		"datum type int4":                                    withWeight(header(1), ot.Number(2, 22)),
-		"lacks a graph or an opset":                          slices.Concat(ot.Number(1, 10), ot.Nested(7, inputX, outputY, relu)),
+	for _, c := range []struct {
+		want  string
+		model ot.Fields
+	}{
+		{`"z" is used but never defined`, fromXToY(ot.Node("Relu", "z", "y"))},
+		{`"y" is used but never defined`, fromXToY()},
+		{"has no outputs", ot.Model(17, inputX)},
+		{`two nodes make the value "y"`, fromXToY(relu, relu)},
+		{`"x" is defined twice`, fromXToY(inputX, relu)},
+		{"depends on itself", fromXToY(ot.Node("Relu", "a", "y"), ot.Node("Relu", "y", "a"))},
+		{`node "n" (Relu): attribute "alpha" is not`, fromXToY(ot.Node("Relu", "x", "y", ot.Name("n"), ot.Int("alpha", 1)))},
+		{`attribute "axis" must be an integer`, fromXToY(ot.Node("Softmax", "x", "y", ot.Text("axis", "1")))},
+		{`attribute "axis" is missing`, fromXToY(ot.Node("Concat", "x", "y"))},
+		{`"mode" is "mirror", wants one of constant`, fromXToY(ot.Node("Pad", "x,x", "y", ot.Text("mode", "mirror")))},
+		{"both as an attribute and as an input", fromXToY(ot.Node("Squeeze", "x,x", "y", ot.Ints("axes", 0)))},
+		{"datum type string is not supported", fromXToY(ot.Node("Cast", "x", "y", ot.Int("to", 8)))},
+		{"needs a then_branch", fromXToY(ot.Node("If", "x", "y"))},
+		{"has only 1 inputs", append(fromXToY(ot.Node("F", "x,x", "y")), ot.Function("F", "a", "a")...)},
+		{`input "s": it is not declared as a tensor`, fromXToY(relu, ot.Nested(11, ot.String(1, "s"), ot.Nested(2, ot.Nested(4))))},
+		{`initializer "w": sparse tensors`, fromXToY(relu, ot.Nested(15, ot.Nested(1, header(1))))},
+		{`tensor "w": float32[2] needs 8 bytes, but the data`, withWeight(header(2), ot.String(9, "1234"))},
+		{"float32[1000000000000] needs", withWeight(header(1e12))},
+		{"negative size", withWeight(header(-1))},
+		{"listed as another type", withWeight(header(1), ot.Number(7, 1))},
+		{"datum type int4", withWeight(header(1), ot.Number(2, 22))},
+		{"lacks a graph or an opset", slices.Concat(ot.Number(1, 10), ot.Nested(7, inputX, outputY, relu))},
 	} {
-		graph, err := onnx.Load(ot.Save(t, model))
-		assert.ErrorContains(t, err, want)
+		graph, err := onnx.Load(ot.Save(t, c.model))
+		assert.ErrorContains(t, err, c.want)
 		assert.Nil(t, graph)
 	}
 	_, err := onnx.Load(filepath.Join(t.TempDir(), "absent.onnx"))
@@ -155,7 +167,7 @@ func TestEveryTruncationIsRefused(t *testing.T) {
 	model := fromXToY(ot.Initializer("w", vector(1, 2)), ot.Node("Add", "x,w", "y"))
 	for length := range len(model) {
 		_, err := onnx.LoadBytes(model[:length])
-		assert.True(t, errors.Is(err, onnx.ErrDamaged) || length <= 2 && errors.Is(err, onnx.ErrNotONNX), "%d bytes: %v", length, err)
+		assert.ErrorIs(t, err, lo.Ternary(length <= 2, onnx.ErrNotONNX, onnx.ErrDamaged), "%d bytes", length)
 	}
 }
 
@@ -167,17 +179,20 @@ func TestLimits(t *testing.T) {
 	doubling := fromXToY(ot.Node("F40", "x", "y"))
 	for level := 1; level <= 40; level++ {
 		callee := "F" + strconv.Itoa(level-1)
-		doubling = append(doubling, ot.Function("F"+strconv.Itoa(level), "a", "c", ot.Step(callee, "a", "b"), ot.Step(callee, "b", "c"))...)
+		body := slices.Concat(ot.Step(callee, "a", "b"), ot.Step(callee, "b", "c"))
+		doubling = append(doubling, ot.Function("F"+strconv.Itoa(level), "a", "c", body)...)
 	}
 	for name, model := range map[string]ot.Fields{
 		"nested graphs":      fromXToY(nested),
 		"doubling functions": doubling,
 		"recursion":          append(fromXToY(ot.Node("F", "x", "y")), ot.Function("F", "a", "b", ot.Step("F", "a", "b"))...),
 		"nodes":              fromXToY(slices.Repeat(ot.Nested(1), ir.MaxNodes+1)),
-		"attributes":         fromXToY(ot.Node("Relu", "x", "y", slices.Repeat(ot.Int("a", 1), 300))),
-		"rank":               fromXToY(ot.Input("y", ir.Float32, slices.Repeat([]string{"1"}, 33)...)),
-		"input size":         fromXToY(ot.Input("y", ir.Float32, "4294967296", "n", "4294967296")),
-		"tensor size":        fromXToY(ot.Nested(5, ot.Header("y", ir.Type{DType: ir.Int8, Shape: ir.Shape{1 << 32, 1 << 32}}))),
+		"long names": append(fromXToY(ot.Node("F", "x", "y", ot.Name(strings.Repeat("n", 1<<20)))),
+			ot.Function("F", "a", "a", ot.Step("Sum", strings.Repeat("a,", 1000), "b"))...),
+		"attributes":  fromXToY(ot.Node("Relu", "x", "y", slices.Repeat(ot.Int("a", 1), 300))),
+		"rank":        fromXToY(ot.Input("y", ir.Float32, slices.Repeat([]string{"1"}, 33)...)),
+		"input size":  fromXToY(ot.Input("y", ir.Float32, "4294967296", "n", "4294967296")),
+		"tensor size": fromXToY(ot.Nested(5, ot.Header("y", ir.Type{DType: ir.Int8, Shape: ir.Shape{1 << 32, 1 << 32}}))),
 	} {
 		_, err := onnx.LoadBytes(model)
 		assert.ErrorIs(t, err, ir.ErrLimit, name)

@@ -147,7 +147,7 @@ func (d *decoder) declare(g *graphProto, valueInfo []byte, isInput bool) string 
 func (d *decoder) declaration(typeProto []byte) declaration {
 	tensor := d.last(typeProto, 1)
 	if tensor.number == 0 {
-		return declaration{err: errors.New("it is not declared as a tensor; sequences, maps and optionals are not supported")}
+		return declaration{err: errors.New("it is not declared as a tensor, and other types are not supported")}
 	}
 	dtype, err := dtypeOf(int(d.last(tensor.data, 1).scalar))
 	shape := d.last(tensor.data, 2)

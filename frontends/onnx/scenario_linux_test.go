@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/frontends/onnx"
 	ot "github.com/berth/berth/internal/onnxtest"
+	"github.com/berth/berth/internal/report"
 	"github.com/berth/berth/ir"
 )
 
@@ -34,7 +35,7 @@ func TestScenarioI1(t *testing.T) {
 	require.NotNil(t, resident, "the weights are mapped")
 	assert.Equal(t, "0", string(resident[1]), "kilobytes of weights in memory")
 
-	work := totalWork(unit.Graph)
-	assert.EqualValues(t, 2*side*side, work.Contraction)
-	assert.EqualValues(t, 2*side*side, work.Total(ir.Params))
+	counts := report.Count(unit.Graph)
+	assert.EqualValues(t, 2*side*side, counts.ContractionFMA)
+	assert.EqualValues(t, 2*side*side, counts.Total.Counts["Params(float32)"])
 }

@@ -63,7 +63,7 @@ func ReadTensor(r io.Reader) (name string, t *ir.Tensor, err error) {
 	if d.err != nil || d.last(message, tensorType).scalar == 0 {
 		return "", nil, fmt.Errorf("not an ONNX tensor, or %w", ErrDamaged)
 	}
-	c, err := new(store).constant(message)
+	c, err := newStore("", nil).constant(message)
 	if err != nil {
 		return "", nil, err
 	}
@@ -98,6 +98,7 @@ type store struct {
 	path     string
 	file     *mapped.File
 	external map[string]*mapped.File
+	made     map[*byte]*ir.Constant // by the first byte of the message
 }
 
 // tensorProto is a tensor whose elements have been located but not read.
@@ -108,6 +109,21 @@ type tensorProto struct {
 	list     field
 	external bool
 	entries  map[string]string
+}
+
+func newStore(path string, file *mapped.File) *store {
+	return &store{path, file, map[string]*mapped.File{}, map[*byte]*ir.Constant{}}
+}
+
+// shared is constant, except that all the calls of a function get the same weights.
+func (s *store) shared(message []byte) (c *ir.Constant, err error) {
+	if len(message) == 0 {
+		return nil, errors.New("the tensor is missing")
+	}
+	if s.made[&message[0]] == nil {
+		s.made[&message[0]], err = s.constant(message)
+	}
+	return s.made[&message[0]], err
 }
 
 func (s *store) constant(message []byte) (*ir.Constant, error) {
@@ -244,9 +260,6 @@ func (s *store) externalConstant(t tensorProto) (*ir.Constant, error) {
 		file, err := mapped.OpenBeside(s.path, location)
 		if err != nil {
 			return nil, fmt.Errorf("external data: %w", err)
-		}
-		if s.external == nil {
-			s.external = map[string]*mapped.File{}
 		}
 		s.external[location] = file
 	}

@@ -38,23 +38,16 @@ func (a Attention) Expand(x Expander, in []*ir.Value) []*ir.Value {
 		values = e.Apply(Concat{Axis: 2}, in[5], values)
 	}
 	heads, keyHeads := queries.Shape[1], keys.Shape[1]
-	if keyHeads == 0 || heads%keyHeads != 0 || values.Shape[1] != keyHeads {
+	if heads == 0 || keyHeads == 0 || heads%keyHeads != 0 || values.Shape[1] != keyHeads {
 		e.Failf("queries %v cannot share keys %v and values %v", queries.Shape, keys.Shape, values.Shape)
 	}
 	if a.ScoreStage < 0 || a.ScoreStage > 3 {
 		e.Failf("the scores have no stage %d", a.ScoreStage)
 	}
-	// Shared heads get an axis of their own, along which the keys and values broadcast without a copy.
-	group := func(v *ir.Value) *ir.Value {
-		if v == nil || heads == keyHeads {
-			return v
-		}
-		shape := raise(v.Shape, 4)
-		outer := min(shape[1], keyHeads)
-		return e.reshape(v, shape[0], outer, shape[1]/max(outer, 1), shape[2], shape[3])
-	}
+	group := func(v *ir.Value) *ir.Value { return e.groupHeads(v, heads, keyHeads) }
 	shape := queries.Shape.With(3, keys.Shape[2])
-	stages := a.scores(e, group(queries), group(keys), group(a.bias(e, in[3], in[6], ir.Type{DType: queries.DType, Shape: shape}, fresh)))
+	bias := a.bias(e, in[3], in[6], ir.Type{DType: queries.DType, Shape: shape}, fresh)
+	stages := a.scores(e, group(queries), group(keys), group(bias))
 	out := e.Apply(core.MatMul{}, e.cast(stages[3], values.DType), group(values))
 	out = e.reshape(e.cast(out, queries.DType), shape.With(3, values.Shape[3])...)
 	if len(in[0].Shape) == 3 {
@@ -64,6 +57,16 @@ func (a Attention) Expand(x Expander, in []*ir.Value) []*ir.Value {
 		return results(out, keys, values)
 	}
 	return results(out, keys, values, e.reshape(stages[a.ScoreStage], shape...))
+}
+
+// groupHeads gives heads that share keys an axis of their own, along which those broadcast without a copy.
+func (e expansion) groupHeads(v *ir.Value, heads, keyHeads int) *ir.Value {
+	if v == nil || heads == keyHeads {
+		return v
+	}
+	shape := raise(v.Shape, 4)
+	outer := min(shape[1], keyHeads)
+	return e.reshape(v, shape[0], outer, shape[1]/outer, shape[2], shape[3])
 }
 
 // scores returns the scores after each stage.

@@ -12,14 +12,44 @@ import (
 
 // The elementwise functions that are primitives already. They broadcast by NumPy's rule.
 const (
-	Abs, Neg, Sign, Floor, Ceil, Round = core.Abs, core.Neg, core.Sign, core.Floor, core.Ceil, core.Round
-	Recip, Sqrt, Exp, Log, Sin, Cos    = core.Recip, core.Sqrt, core.Exp, core.Log, core.Sin, core.Cos
-	Relu, Erf, Tanh, Sigmoid, Softplus = core.Relu, core.Erf, core.Tanh, core.Sigmoid, core.Softplus
-	Silu, Gelu, GeluTanh               = core.Silu, core.Gelu, core.GeluTanh
-	Add, Sub, Mul, Div, Mod, FMod      = core.Add, core.Sub, core.Mul, core.Div, core.Mod, core.FMod
-	Min, Max, PRelu                    = core.Min, core.Max, core.Leaky
-	Equal, Less, LessEqual, IsNaN      = core.Equal, core.Less, core.LessEqual, core.IsNaN
-	Not, And, Or, Xor, Where           = core.Not, core.And, core.Or, core.Xor, core.Where
+	Abs       = core.Abs
+	Neg       = core.Neg
+	Sign      = core.Sign
+	Floor     = core.Floor
+	Ceil      = core.Ceil
+	Round     = core.Round
+	Recip     = core.Recip
+	Sqrt      = core.Sqrt
+	Exp       = core.Exp
+	Log       = core.Log
+	Sin       = core.Sin
+	Cos       = core.Cos
+	Relu      = core.Relu
+	Erf       = core.Erf
+	Tanh      = core.Tanh
+	Sigmoid   = core.Sigmoid
+	Softplus  = core.Softplus
+	Silu      = core.Silu
+	Gelu      = core.Gelu
+	GeluTanh  = core.GeluTanh
+	Add       = core.Add
+	Sub       = core.Sub
+	Mul       = core.Mul
+	Div       = core.Div
+	Mod       = core.Mod
+	FMod      = core.FMod
+	Min       = core.Min
+	Max       = core.Max
+	PRelu     = core.Leaky
+	Equal     = core.Equal
+	Less      = core.Less
+	LessEqual = core.LessEqual
+	IsNaN     = core.IsNaN
+	Not       = core.Not
+	And       = core.And
+	Or        = core.Or
+	Xor       = core.Xor
+	Where     = core.Where
 )
 
 // Greater compares its two inputs.

@@ -135,11 +135,11 @@ func (b BatchNorm) Expand(x Expander, in []*ir.Value) []*ir.Value {
 		e.needRank("the input", v, 2, ir.MaxRank)
 		momentum := orDefault(b.Momentum, 0.9)
 		update := func(old, batch *ir.Value) *ir.Value {
-			return e.Apply(Add, e.with(Mul, old, momentum), e.with(Mul, batch, 1-momentum))
+			return e.cast(e.Apply(Add, e.with(Mul, e.cast(old, wide), momentum), e.with(Mul, batch, 1-momentum)), old.DType)
 		}
 		batchMean, batchVariance := e.moments(e.cast(v, wide), slices.Delete(sequence(len(v.Shape)), 1, 2))
 		batchMean, batchVariance = e.reshape(batchMean, mean.Shape...), e.reshape(batchVariance, variance.Shape...)
-		running = results(e.cast(update(mean, batchMean), in[3].DType), e.cast(update(variance, batchVariance), in[4].DType))
+		running = results(update(in[3], batchMean), update(in[4], batchVariance))
 		mean, variance = batchMean, batchVariance
 	}
 	scale = e.Apply(Div, scale, e.Apply(Sqrt, e.with(Add, variance, orDefault(b.Epsilon, defaultEpsilon))))

@@ -104,7 +104,7 @@ func TestExpansionsAreLean(t *testing.T) {
 		{op.GroupNorm{Groups: 1}, operands{image, channels, channels}, "Norm Mul Add"},
 		{op.GlobalPool{Average: true}, operands{image}, "Reduce"},
 		{op.Attention{Causal: true}, operands{floats(1, 4, 3, 4), heads, heads}, "MatMul Mul Add Softmax MatMul"},
-		{op.LSTM{}, operands{floats(5, 1, 3), weights(1, 8, 3), weights(1, 8, 2), weights(1, 16), list(5)}, "MatMul Add LSTM"},
+		{op.LSTM{}, operands{floats(5, 1, 3), weights(1, 8, 3), weights(1, 8, 2), nil, list(5)}, "MatMul LSTM"},
 		{op.GRU{}, operands{floats(5, 1, 3), weights(1, 6, 3), weights(1, 6, 2)}, "MatMul GRU"},
 	} {
 		g, err := expand(oneNode(c.op, c.in, 1))
@@ -141,13 +141,14 @@ func TestBounds(t *testing.T) {
 		g, err := expand(oneNode(c.op, c.in, 1))
 		require.NoError(t, err, c.op.Name())
 		assert.True(t, g.Outputs[0].Value.Bounded, c.op.Name())
-		assert.Equal(t, c.want, g.Outputs[0].Value.Type.String(), c.op.Name())
+		assert.Equal(t, c.want, g.Outputs[0].Value.String(), c.op.Name())
 	}
 }
 
 // These are corners that the cases recorded from ONNX Runtime do not reach.
 func TestAnswers(t *testing.T) {
 	ramp, pixels := vector(1, 2, 3), irtest.Tensor(ir.Uint8, ir.Shape{4}, 0, 0, 255, 255)
+	unit := irtest.Tensor(ir.Float32, ir.Shape{1, 1, 1}, 1)
 	halves := func(values ...float64) *ir.Tensor { return irtest.Cast(vector(values...), ir.Float16) }
 	for _, c := range []struct {
 		op   ir.Op
@@ -157,6 +158,7 @@ func TestAnswers(t *testing.T) {
 		{op.Pad{Mode: op.PadReflect}, operands{ramp, list(5, 4)}, []float64{2, 1, 2, 3, 2, 1, 2, 3, 2, 1, 2, 3}},
 		{op.Pad{Mode: op.PadReflect}, operands{vector(7), list(1, 1)}, []float64{7, 7, 7}},
 		{op.Pad{Mode: op.PadWrap}, operands{ramp, list(4, 0)}, []float64{3, 1, 2, 3, 1, 2, 3}},
+		{op.Conv{}, operands{unit, unit, ramp}, []float64{2}},
 		{op.Pad{}, operands{ramp, list(-4, 3)}, []float64{0, 0}},
 		{op.Slice{}, operands{ramp, list(math.MaxInt64), list(math.MinInt64), list(0), list(math.MinInt64)}, []float64{3}},
 		{op.Trilu{Lower: true}, operands{irtest.Tensor(ir.Int8, ir.Shape{1, 2}, 1, 2), list(math.MaxInt64)}, []float64{1, 2}},

@@ -96,21 +96,25 @@ func (g GRU) Expand(x Expander, in []*ir.Value) []*ir.Value {
 			gru := core.GRU{Reverse: s.reverse, ResetFirst: !g.LinearBeforeReset}
 			return e.ApplyAll(gru, gates, s.recurrent, s.states[0], hiddenBias)
 		}
-		first, last := e.narrow(s.recurrent, 0, 0, 2*s.hidden), e.narrow(s.recurrent, 0, 2*s.hidden, s.hidden)
-		return s.unroll(gates, func(gates *ir.Value, states []*ir.Value) []*ir.Value {
-			h, product := states[0], core.MatMul{TransB: true}
-			opened := s.activate(0, e.Apply(Add, e.narrow(gates, 1, 0, 2*s.hidden), e.Apply(product, h, first)))
-			update, reset := s.gate(opened, 0), s.gate(opened, 1)
-			var carried *ir.Value
-			if g.LinearBeforeReset {
-				carried = e.Apply(Mul, reset, e.Apply(Add, e.Apply(product, h, last), hiddenBias))
-			} else {
-				carried = e.Apply(Add, e.Apply(product, e.Apply(Mul, reset, h), last), hiddenBias)
-			}
-			candidate := s.activate(1, e.Apply(Add, s.gate(gates, 2), carried))
-			return results(e.Apply(Add, candidate, e.Apply(Mul, update, e.Apply(Sub, h, candidate))))
-		})
+		return s.unroll(gates, g.stepper(s, hiddenBias))
 	})
+}
+
+func (g GRU) stepper(s *sweep, hiddenBias *ir.Value) stepper {
+	first, last := s.narrow(s.recurrent, 0, 0, 2*s.hidden), s.narrow(s.recurrent, 0, 2*s.hidden, s.hidden)
+	return func(gates *ir.Value, states []*ir.Value) []*ir.Value {
+		h, product := states[0], core.MatMul{TransB: true}
+		opened := s.activate(0, s.Apply(Add, s.narrow(gates, 1, 0, 2*s.hidden), s.Apply(product, h, first)))
+		update, reset := s.gate(opened, 0), s.gate(opened, 1)
+		var carried *ir.Value
+		if g.LinearBeforeReset {
+			carried = s.Apply(Mul, reset, s.Apply(Add, s.Apply(product, h, last), hiddenBias))
+		} else {
+			carried = s.Apply(Add, s.Apply(product, s.Apply(Mul, reset, h), last), hiddenBias)
+		}
+		candidate := s.activate(1, s.Apply(Add, s.gate(gates, 2), carried))
+		return results(s.Apply(Add, candidate, s.Apply(Mul, update, s.Apply(Sub, h, candidate))))
+	}
 }
 
 // recurrence is what the recurrent layers share.
@@ -160,7 +164,8 @@ func (r *recurrence) run(d Direction, activations []Activation, in []*ir.Value, 
 	for i, part := range parts {
 		batchAxis := len(part[0].Shape) - 2
 		if out[i] = r.concat(batchAxis-1, part...); r.batchFirst {
-			out[i] = r.transpose(out[i], out[i].Shape, slices.Concat([]int{batchAxis}, sequence(batchAxis), []int{batchAxis + 1})...)
+			perm := slices.Concat([]int{batchAxis}, sequence(batchAxis), []int{batchAxis + 1})
+			out[i] = r.transpose(out[i], out[i].Shape, perm...)
 		}
 	}
 	return out
@@ -239,8 +244,11 @@ func (s *sweep) activate(number int, v *ir.Value) *ir.Value {
 	return s.activations[number].apply(s.expansion, v)
 }
 
+// stepper returns the states that follow from the input's share of the gates at one step.
+type stepper func(gates *ir.Value, states []*ir.Value) []*ir.Value
+
 // unroll takes one step after another. Past a sequence's length its states rest, and its output is zero.
-func (s *sweep) unroll(gates *ir.Value, step func(gates *ir.Value, states []*ir.Value) []*ir.Value) []*ir.Value {
+func (s *sweep) unroll(gates *ir.Value, step stepper) []*ir.Value {
 	if s.steps == 0 {
 		return append(results(s.zeros(s.x.DType, 0, s.batch, s.hidden)), s.states...)
 	}

@@ -81,7 +81,8 @@ func (r Resize) grid(e expansion, in []*ir.Value) []resizedAxis {
 	if !regionKnown || !scalesKnown || !sizesKnown {
 		e.Defer(in[0].Type)
 	}
-	if len(scales)+len(sizes) != len(listed) || len(scales)*len(sizes) != 0 || len(region) != 0 && len(region) != 2*len(listed) {
+	if len(scales)+len(sizes) != len(listed) || len(scales)*len(sizes) != 0 ||
+		len(region) != 0 && len(region) != 2*len(listed) {
 		e.Failf("scales %v, sizes %v and region %v do not describe %d axes", scales, sizes, region, len(listed))
 	}
 	axes := make([]resizedAxis, len(listed))
@@ -124,7 +125,9 @@ func (r Resize) fit(e expansion, axes []resizedAxis, bySize bool) []resizedAxis 
 		axes[i].to = int(rounding(min(a.exact, ir.MaxElements)))
 	}
 	slices.SortFunc(axes, func(a, b resizedAxis) int { return b.axis - a.axis })
-	return slices.DeleteFunc(axes, func(a resizedAxis) bool { return a.from == 0 || a.scale == 1 && a.start == 0 && a.end == 1 })
+	return slices.DeleteFunc(axes, func(a resizedAxis) bool {
+		return a.from == 0 || a.scale == 1 && a.start == 0 && a.end == 1
+	})
 }
 
 // positions returns where each output element lies on the input's axis. The arithmetic is in float32,
@@ -218,7 +221,8 @@ func (r Resize) interpolate(e expansion, v *ir.Value, a resizedAxis, positions [
 	terms := make([]*ir.Value, taps)
 	for tap := range terms {
 		gathered := e.Apply(core.Gather{Axis: a.axis}, v, e.intTable(indices[tap*a.to:][:a.to], a.to))
-		terms[tap] = e.Apply(Mul, gathered, e.table(v.DType, weights[tap*a.to:][:a.to], along(a.axis, a.to, len(v.Shape))...))
+		shares := e.table(v.DType, weights[tap*a.to:][:a.to], along(a.axis, a.to, len(v.Shape))...)
+		terms[tap] = e.Apply(Mul, gathered, shares)
 	}
 	return e.Apply(Combine{}, terms...)
 }

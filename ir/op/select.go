@@ -117,7 +117,8 @@ func suppress(boxes []box, scores []float32, most int, overlap, least float32) [
 	}
 	slices.SortFunc(candidates, func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) })
 	for _, i := range candidates {
-		if len(picks) < most && !slices.ContainsFunc(picks, func(j int) bool { return boxes[i].overlaps(boxes[j], overlap) }) {
+		suppresses := func(pick int) bool { return boxes[i].overlaps(boxes[pick], overlap) }
+		if len(picks) < most && !slices.ContainsFunc(picks, suppresses) {
 			picks = append(picks, i)
 		}
 	}

@@ -68,7 +68,7 @@ func (e expansion) listOr(what string, list []int, length, fallback int) []int {
 }
 
 // Conv convolves [batch, channels, spatial...] with weights [filters, channels/Groups, kernel...],
-// and adds an optional bias. Strides, Dilations and Groups default to 1.
+// and adds an optional bias, of which only the start counts if it is too long. Strides, Dilations and Groups default to 1.
 type Conv struct {
 	Strides, Dilations []int
 	Pads               []int // before each spatial axis, then after each
