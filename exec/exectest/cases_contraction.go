@@ -71,7 +71,8 @@ func convolutions(c cases) {
 		{"1-D", ir.Shape{2, 6, 75}, ir.Shape{9, 6, 5}, window(1, 2, 2, 3), 1},
 		{"3-D", ir.Shape{1, 4, 5, 6, 7}, ir.Shape{6, 2, 3, 2, 3}, window(3, 2, 1, 1), 2},
 	} {
-		c.add(test.name, core.Conv{Window: test.window, Groups: test.groups}, c.in(f32, test.x...), c.constant(f32, test.weights...))
+		op := core.Conv{Window: test.window, Groups: test.groups}
+		c.add(test.name, op, c.in(f32, test.x...), c.constant(f32, test.weights...))
 	}
 	same := core.Conv{Window: window(2, 1, 1, 1), Groups: 1}
 	x, bias := c.in(f32, 2, 6, 7, 9), c.constant(f32, 6, 1, 1)
@@ -112,7 +113,9 @@ func attentions(c cases) {
 		c.add(name, op, append(in, mask...)...)
 	}
 	sized := func(heads, kvHeads, queries, keys, depth, valueDepth int) core.Attention {
-		return core.Attention{Batch: 2, Heads: heads, KVHeads: kvHeads, Queries: queries, Keys: keys, Depth: depth, ValueDepth: valueDepth}
+		return core.Attention{
+			Batch: 2, Heads: heads, KVHeads: kvHeads, Queries: queries, Keys: keys, Depth: depth, ValueDepth: valueDepth,
+		}
 	}
 	plain, tokensFirst := []int{0, 1, 2, 3}, []int{0, 2, 1, 3}
 	add("plain", f32, sized(2, 2, 16, 16, 64, 64), plain)

@@ -118,7 +118,8 @@ func specialValues(c cases) {
 	c.add("softmax of large numbers", core.Softmax{}, c.vector(f32, 1000, 1001, -1000, 999))
 	c.add("sum with NaN", core.Reduce{To: 1}, special)
 	c.add("maximum of -Inf", core.Reduce{Kind: core.ReduceMax, To: 1}, c.vector(f32, -inf, -inf))
-	c.add("NaN stays in its row", core.MatMul{}, c.Input(irtest.Tensor(f32, ir.Shape{2, 2}, nan, 1, 2, 3)), c.constant(f32, 2, 5))
+	spoiled := c.Input(irtest.Tensor(f32, ir.Shape{2, 2}, nan, 1, 2, 3))
+	c.add("NaN stays in its row", core.MatMul{}, spoiled, c.constant(f32, 2, 5))
 }
 
 func empties(c cases) {

@@ -48,7 +48,9 @@ func reductions(c cases) {
 		add("of integers with ties", integers, 1, 2)
 		add("of bools", bools, 1, 2)
 	}
-	for _, op := range []core.CumSum{{Axis: 3}, {Axis: 1, Exclusive: true}, {Reverse: true}, {Axis: 2, Exclusive: true, Reverse: true}} {
+	for _, op := range []core.CumSum{
+		{Axis: 3}, {Axis: 1, Exclusive: true}, {Reverse: true}, {Axis: 2, Exclusive: true, Reverse: true},
+	} {
 		c.add("running total", op, x)
 	}
 	c.add("long running total", core.CumSum{Axis: 1}, long)

@@ -56,12 +56,14 @@ func TestBuildReturnsTheFirstMistake(t *testing.T) {
 		`constant "w": the tensor is nil`: func(b *builder.Builder, x *ir.Value) *ir.Value {
 			return b.Apply(op.Add, x, b.Const("w", nil), b.Const("later", nil))
 		},
-		`node "n" cannot have -1 outputs`: func(b *builder.Builder, x *ir.Value) *ir.Value { return b.Node("n", op.Abs, -1, x).Outputs[0] },
-		"lacks a name or an op":           func(b *builder.Builder, x *ir.Value) *ir.Value { return b.Apply(nil, x) },
-		"input 1 is missing":              func(b *builder.Builder, x *ir.Value) *ir.Value { return b.Apply(op.Add, x, nil) },
-		`two inputs are named "x"`:        func(b *builder.Builder, _ *ir.Value) *ir.Value { return b.Input("x", ir.Bool) },
-		`"z"`:                             func(b *builder.Builder, _ *ir.Value) *ir.Value { return b.Apply(op.Abs, foreign) },
-		"lacks a name or a value":         func(*builder.Builder, *ir.Value) *ir.Value { return nil },
+		`node "n" cannot have -1 outputs`: func(b *builder.Builder, x *ir.Value) *ir.Value {
+			return b.Node("n", op.Abs, -1, x).Outputs[0]
+		},
+		"lacks a name or an op":    func(b *builder.Builder, x *ir.Value) *ir.Value { return b.Apply(nil, x) },
+		"input 1 is missing":       func(b *builder.Builder, x *ir.Value) *ir.Value { return b.Apply(op.Add, x, nil) },
+		`two inputs are named "x"`: func(b *builder.Builder, _ *ir.Value) *ir.Value { return b.Input("x", ir.Bool) },
+		`"z"`:                      func(b *builder.Builder, _ *ir.Value) *ir.Value { return b.Apply(op.Abs, foreign) },
+		"lacks a name or a value":  func(*builder.Builder, *ir.Value) *ir.Value { return nil },
 	} {
 		b := builder.New("g")
 		b.Output("y", mistake(b, b.Input("x", ir.Float32)))

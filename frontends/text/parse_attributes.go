@@ -14,8 +14,9 @@ import (
 // scalarKinds has the datum type that each kind of Go number, and bool, is written as.
 var scalarKinds = map[reflect.Kind]ir.DType{
 	reflect.Bool: ir.Bool, reflect.Float32: ir.Float32, reflect.Float64: ir.Float64,
-	reflect.Int: ir.Int64, reflect.Int8: ir.Int8, reflect.Int16: ir.Int16, reflect.Int32: ir.Int32, reflect.Int64: ir.Int64,
-	reflect.Uint: ir.Uint64, reflect.Uint8: ir.Uint8, reflect.Uint16: ir.Uint16, reflect.Uint32: ir.Uint32, reflect.Uint64: ir.Uint64,
+	reflect.Int: ir.Int64, reflect.Uint: ir.Uint64,
+	reflect.Int8: ir.Int8, reflect.Int16: ir.Int16, reflect.Int32: ir.Int32, reflect.Int64: ir.Int64,
+	reflect.Uint8: ir.Uint8, reflect.Uint16: ir.Uint16, reflect.Uint32: ir.Uint32, reflect.Uint64: ir.Uint64,
 }
 
 // textual is an attribute that has a text form of its own.

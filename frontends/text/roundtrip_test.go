@@ -186,7 +186,8 @@ func fill(t *rapid.T, v reflect.Value, depth int) {
 	case *ir.Signature:
 		*target = drawSignature(t)
 	case *float64:
-		*target = math.Float64frombits(rapid.OneOf(rapid.Uint64(), rapid.SampledFrom([]uint64{1 << 63, 0x7ff << 52, 0xfff8 << 48})).Draw(t, "bits"))
+		special := rapid.SampledFrom([]uint64{1 << 63, 0x7ff << 52, 0xfff8 << 48})
+		*target = math.Float64frombits(rapid.OneOf(rapid.Uint64(), special).Draw(t, "bits"))
 	default:
 		switch v.Kind() {
 		case reflect.Struct:
@@ -280,7 +281,8 @@ func drawGraph(t *rapid.T, depth int) *ir.Graph {
 		}
 	}
 	for _, name := range names("outputs", 0) {
-		g.Outputs = append(g.Outputs, ir.Port{Name: name, Signature: drawSignature(t), Value: rapid.SampledFrom(values).Draw(t, "output")})
+		v := rapid.SampledFrom(values).Draw(t, "output")
+		g.Outputs = append(g.Outputs, ir.Port{Name: name, Signature: drawSignature(t), Value: v})
 	}
 	return g
 }

@@ -58,7 +58,8 @@ func TestCanonicalTextPrintsAsItWasWritten(t *testing.T) {
 	source := strings.Replace(canonical, "const tied: float32[2, 3] = same(w)", "const tied = same(w)", 1)
 	g := parsed(t, source)
 	assert.Equal(t, canonical, printed(t, g))
-	assert.Equal(t, []ir.Dim{ir.Named("batch"), ir.Named("2*past + 1"), ir.Named(""), ir.Named("floor(n/2)")}, g.Inputs[0].Signature.Dims)
+	assert.Equal(t, []ir.Dim{ir.Named("batch"), ir.Named("2*past + 1"), ir.Named(""), ir.Named("floor(n/2)")},
+		g.Inputs[0].Signature.Dims)
 	assert.Equal(t, op.Gemm{TransB: true}, g.Nodes[0].Op)
 	assert.Equal(t, []ir.Source{{Name: "fc", Op: "Gemm"}, {Name: "bias", Op: "Add"}}, g.Nodes[0].Sources)
 	assert.Equal(t, []float64{8}, contents(t, g.Outputs[1].Value))
@@ -86,7 +87,8 @@ func TestFilesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 		"CRLF": windows, "CR": strings.ReplaceAll(windows, "\n", ""), "BOM": "\ufeff" + windows,
 		"UTF-16LE": wide(binary.LittleEndian), "UTF-16BE": wide(binary.BigEndian),
 		"no last line end": strings.TrimSpace(canonical), "Latin-1 comment": "# gr\xf6\xdfe\n" + canonical,
-		"letter case": strings.NewReplacer("input", "INPUT", "float32", "Float32", "Gemm{TransB: true", "gemm{transb: True").Replace(canonical),
+		"letter case": strings.NewReplacer("input", "INPUT", "float32", "Float32",
+			"Gemm{TransB: true", "gemm{transb: True").Replace(canonical),
 	} {
 		assert.Equal(t, canonical, printed(t, parsed(t, source)), name)
 	}
@@ -100,7 +102,8 @@ func TestKeywordsCanBeNames(t *testing.T) {
 func TestOneValueFillsAConstant(t *testing.T) {
 	assert.Equal(t, []float64{3, 3}, constant(t, "int32[2] = 3"))
 	assert.Equal(t, slices.Repeat([]float64{0.5}, 2000), constant(t, "float16[2, 1000] = 0.5"))
-	huge := parsed(t, "berth 1 const a: float32[1000000, 1000000] = 1 const b: int8[1000000000000] = uniform(1, 0, 1) output a output b")
+	huge := parsed(t, "berth 1 const a: float32[1000000, 1000000] = 1 "+
+		"const b: int8[1000000000000] = uniform(1, 0, 1) output a output b")
 	assert.Nil(t, huge.Outputs[0].Value.Const.Data)
 	assert.Nil(t, huge.Outputs[1].Value.Const.Data)
 }
@@ -114,7 +117,9 @@ func TestUniformNumbersNeverChange(t *testing.T) {
 	assert.Equal(t, want, constant(t, "float64[3] = uniform(0, -1, 1)"))
 	assert.Equal(t, float64(float32(want[0])), constant(t, "float32[] = uniform(0, -1, 1)")[0])
 	assert.NotEqual(t, want, constant(t, "float64[3] = uniform(1, -1, 1)"))
-	for definition, values := range map[string][]float64{"int8[99] = uniform(3, -1, 1)": {-1, 0, 1}, "bool[99] = uniform(3, 0, 1)": {0, 1}} {
+	for definition, values := range map[string][]float64{
+		"int8[99] = uniform(3, -1, 1)": {-1, 0, 1}, "bool[99] = uniform(3, 0, 1)": {0, 1},
+	} {
 		assert.Equal(t, values, slices.Compact(slices.Sorted(slices.Values(constant(t, definition)))))
 	}
 }

@@ -12,8 +12,8 @@ import (
 
 func TestContemporariesNeverShareMemory(t *testing.T) {
 	block := rapid.Custom(func(t *rapid.T) arena.Block {
-		first := rapid.IntRange(0, 150).Draw(t, "first")
-		return arena.Block{Size: rapid.IntRange(0, 500).Draw(t, "size"), First: first, Last: first + rapid.IntRange(0, 100).Draw(t, "life")}
+		first, life := rapid.IntRange(0, 150).Draw(t, "first"), rapid.IntRange(0, 100).Draw(t, "life")
+		return arena.Block{Size: rapid.IntRange(0, 500).Draw(t, "size"), First: first, Last: first + life}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		blocks := rapid.SliceOfN(block, 0, 60).Draw(t, "blocks")

@@ -36,8 +36,10 @@ func elementOf[T ir.Element]() element {
 var elements = [...]element{
 	ir.Float32: elementOf[float32](), ir.Float64: elementOf[float64](),
 	ir.Float16: elementOf[float16.Float16](), ir.BFloat16: elementOf[ir.BF16](),
-	ir.Int8: elementOf[int8](), ir.Int16: elementOf[int16](), ir.Int32: elementOf[int32](), ir.Int64: elementOf[int64](),
-	ir.Uint8: elementOf[uint8](), ir.Uint16: elementOf[uint16](), ir.Uint32: elementOf[uint32](), ir.Uint64: elementOf[uint64](),
+	ir.Int8: elementOf[int8](), ir.Int16: elementOf[int16](),
+	ir.Int32: elementOf[int32](), ir.Int64: elementOf[int64](),
+	ir.Uint8: elementOf[uint8](), ir.Uint16: elementOf[uint16](),
+	ir.Uint32: elementOf[uint32](), ir.Uint64: elementOf[uint64](),
 	ir.Bool: elementOf[bool](),
 }
 

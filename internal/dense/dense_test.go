@@ -37,7 +37,8 @@ func TestEveryTypeAndShapeGoesThereAndBack(t *testing.T) {
 
 func TestElementsHaveTheirGoTypes(t *testing.T) {
 	for dtype, want := range map[ir.DType]any{
-		ir.Float16: []float16.Float16{0x3c00, 0}, ir.BFloat16: []ir.BF16{0x3f80, 0}, ir.Int64: []int64{1, 0}, ir.Bool: []bool{true, false},
+		ir.Float16: []float16.Float16{0x3c00, 0}, ir.BFloat16: []ir.BF16{0x3f80, 0},
+		ir.Int64: []int64{1, 0}, ir.Bool: []bool{true, false},
 	} {
 		d, err := dense.FromTensor(irtest.Tensor(dtype, ir.Shape{2}, 1, 0))
 		require.NoError(t, err)

@@ -190,7 +190,8 @@ func TestRecurrencesOfOneCell(t *testing.T) {
 		h = sigmoid(g[1]+2*h) * math.Tanh(c)
 		states[i] = h
 	}
-	got := apply(t, core.LSTM{Reverse: true}, shaped(floats(slices.Concat(steps...)...), 2, 1, 4), shaped(floats(1, 2, 3, 4), 4, 1), cell(0.5), cell(-0.25))
+	got := apply(t, core.LSTM{Reverse: true}, shaped(floats(slices.Concat(steps...)...), 2, 1, 4),
+		shaped(floats(1, 2, 3, 4), 4, 1), cell(0.5), cell(-0.25))
 	assert.NoError(t, irtest.CompareAll(got, list(shaped(floats(states...), 2, 1, 1), cell(h), cell(c))))
 
 	update, reset := sigmoid(0.1+1*0.5), sigmoid(0.2+2*0.5)

@@ -19,7 +19,9 @@ func i64(shape ...int) ir.Type { return ir.Type{DType: ir.Int64, Shape: shape} }
 func types(all ...ir.Type) []ir.Type { return all }
 
 func Example() {
-	conv := core.Conv{Groups: 1, Window: core.Window{Strides: []int{2}, Dilations: []int{1}, Before: []int{1}, After: []int{1}}}
+	conv := core.Conv{Groups: 1, Window: core.Window{
+		Strides: []int{2}, Dilations: []int{1}, Before: []int{1}, After: []int{1},
+	}}
 	in := []ir.Type{{DType: ir.Float32, Shape: ir.Shape{1, 4, 100}}, {DType: ir.Float32, Shape: ir.Shape{8, 4, 3}}}
 	out, err := ir.Infer(conv, in)
 	if err != nil {
@@ -78,7 +80,8 @@ func TestShapesAndCounts(t *testing.T) {
 			counts{fma: 60*14 + 60 + 60*12, div: 12, buffer: 5, contraction: 60 * 14, read: 96 + 80 + 60 + 5, written: 72}},
 		{core.Pool{Kind: core.PoolMean, Size: ir.Shape{3}, Window: irtest.Window(1, 2, 1, 0), Ceil: true}, types(f32(1, 2, 6)),
 			types(f32(1, 2, 3)), counts{fma: 18, div: 6, read: 12, written: 6}},
-		{core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 3}, types(f32(2, 3, 4)), types(i64(2, 1, 1)), counts{fma: 24, read: 24, written: 4}},
+		{core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 3}, types(f32(2, 3, 4)), types(i64(2, 1, 1)),
+			counts{fma: 24, read: 24, written: 4}},
 		{core.CumSum{}, types(f32(7)), types(f32(7)), counts{fma: 7, read: 7, written: 7}},
 		{core.TopK{K: 4}, types(f32(100)), types(f32(4), i64(4)), counts{fma: 100 * 3, read: 100, written: 4 + 8}},
 		{core.Softmax{}, types(f32(5, 2)), types(f32(5, 2)), counts{fma: 10 * 12, div: 2, read: 10, written: 10}},
@@ -87,7 +90,8 @@ func TestShapesAndCounts(t *testing.T) {
 			counts{fma: 5*16 + 10*5*12, div: 50, buffer: 8, read: 40 + 16 + 4, written: 14}},
 		{core.GRU{}, types(f32(5, 1, 6), f32(6, 2), f32(1, 2), f32(2)), types(f32(5, 1, 2), f32(1, 2)),
 			counts{fma: 5*12 + 10*3*12, div: 30, buffer: 6, read: 30 + 12 + 4, written: 12}},
-		{core.Delay{Frames: 2, Overlap: 1}, types(f32(4, 2), f32(3, 2)), types(f32(5, 2), f32(3, 2)), counts{buffer: 6, read: 14, written: 16}},
+		{core.Delay{Frames: 2, Overlap: 1}, types(f32(4, 2), f32(3, 2)), types(f32(5, 2), f32(3, 2)),
+			counts{buffer: 6, read: 14, written: 16}},
 		{core.Opaque{Outputs: types(f32(9))}, types(f32(4)), types(f32(9)), counts{fma: 9, read: 4, written: 9}},
 	} {
 		out, w := work(t, test.op, test.in...)
