@@ -30,6 +30,8 @@ type Options struct {
 	CacheFolder string
 	// Logger is told of fallbacks. The default is slog.Default.
 	Logger *slog.Logger
+
+	serial bool // always use the frugal schedule, to time kernels apart
 }
 
 type provider struct{ options Options }
@@ -94,12 +96,12 @@ func stretched(w ir.Work, share float64) ir.Work {
 }
 
 func (p provider) Footprint(program *exec.Program, d *costmodel.Device) (int64, error) {
-	options := p.options.kernels()
+	options := p.options
 	s, err := scheduleWithin(program, options, d.Memory)
 	if err != nil || !s.usesLibrary {
 		return s.footprint(), err
 	}
-	options.Library = false // cuBLAS may turn out to be missing.
+	options.NoCuBLAS = true // cuBLAS may turn out to be missing.
 	without, err := scheduleWithin(program, options, d.Memory)
 	return max(s.footprint(), without.footprint()), err
 }

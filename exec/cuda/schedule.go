@@ -91,8 +91,8 @@ func (s *schedule) footprint() int64 {
 }
 
 // scheduleWithin returns the fast schedule if it fits in limit, and otherwise the frugal one.
-func scheduleWithin(p *exec.Program, options kernel.Options, limit int64) (*schedule, error) {
-	s, err := newSchedule(p, options, false)
+func scheduleWithin(p *exec.Program, options Options, limit int64) (*schedule, error) {
+	s, err := newSchedule(p, options.kernels(), options.serial)
 	for _, v := range p.Resident {
 		if limit > 0 {
 			limit = max(limit-2*int64(v.Bytes()), 1) // State alternates between two blocks.
@@ -101,7 +101,7 @@ func scheduleWithin(p *exec.Program, options kernel.Options, limit int64) (*sche
 	if err != nil || limit == 0 || s.footprint() <= limit {
 		return s, err
 	}
-	return newSchedule(p, options, true)
+	return newSchedule(p, options.kernels(), true)
 }
 
 // scheduler makes a schedule. A frugal one runs a task at a time, in order, and holds no value longer than it must.

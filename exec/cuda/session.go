@@ -26,7 +26,6 @@ type session struct {
 	lanes   [maxLanes]lane
 	stream  *capture.Stream // the first lane's
 	library *cublas.Handle  // nil until a program needs it
-	lower   kernel.Options
 
 	arena     block
 	staging   []byte
@@ -50,7 +49,7 @@ type lane struct {
 
 func (p provider) Open(d *costmodel.Device) (exec.Session, error) {
 	s := &session{
-		options: p.options, costs: *d, lower: p.options.kernels(),
+		options: p.options, costs: *d,
 		blocks:    map[*memory]bool{},
 		constants: map[constantKey]*storedConstant{},
 		modules:   map[kernel.Module]*module{},
@@ -121,14 +120,14 @@ func (s *session) explain(err error) error {
 
 // schedule lowers a program, with cuBLAS only if it both needs and has it.
 func (s *session) schedule(p *exec.Program) (*schedule, error) {
-	scheduled, err := scheduleWithin(p, s.lower, s.costs.Memory)
+	scheduled, err := scheduleWithin(p, s.options, s.costs.Memory)
 	if err != nil || !scheduled.usesLibrary || s.library != nil {
 		return scheduled, err
 	}
 	library, err := cublas.Load(s.driver.Version)
 	if err != nil {
 		s.options.logger().Warn("large matrix products will be slower without cuBLAS", "reason", err)
-		s.lower.Library = false
+		s.options.NoCuBLAS = true
 		return s.schedule(p)
 	}
 	s.library, err = library.NewHandle(s.lanes[0].stream, 0, 0)

@@ -124,7 +124,11 @@ func checkWindow(n *ir.Node, w core.Window, size ir.Shape, epilogue core.Map) er
 	if len(size) > maxSpatialRank {
 		return noKernel(n, fmt.Sprintf("%dD", len(size)))
 	}
-	if size.Len() > maxTaps || !within(maxPadding, w.Before) || !within(maxPadding, w.After) {
+	padded := float64(n.Inputs[0].Shape[2:].Len()) // From a window's corner, an offset may span the padding too.
+	for axis, size := range n.Inputs[0].Shape[2:] {
+		padded *= 1 + float64(max(w.Before[axis], 0)+max(w.After[axis], 0))/float64(max(size, 1))
+	}
+	if size.Len() > maxTaps || padded > maxElements/8 || !within(maxPadding, w.Before) || !within(maxPadding, w.After) {
 		return errors.New("no kernel for so large a window")
 	}
 	return checkFormula(n, epilogue)

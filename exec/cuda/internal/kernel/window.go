@@ -48,8 +48,29 @@ func (o operands) conv(op core.Conv, options Options) Plan {
 		Module:      Module{"output tiles window conv", o.defineWindow(weights[2:]) + f.definitions()},
 		Scratch:     t.scratch(),
 		Launches: t.launch("conv").output(f).buffers(0, 1).tiling(t).window(o, op.Window).
-			ints(op.Groups, positions).alone(),
+			ints(tapOffsets(o.in[0].Shape[2:], weights[2:], op.Window.Dilations)...).ints(op.Groups, positions).alone(),
 	}
+}
+
+// A thread of a tiled convolution reads this many taps at once, and has a mask of 64 of them.
+const tapsAtOnce, maxListedTaps = 8, 64 - 8
+
+// tapOffsets returns a TapOffsets.
+func tapOffsets(image, window ir.Shape, dilations []int) []int {
+	taps := window.Len()
+	if taps > maxListedTaps {
+		return []int{0}
+	}
+	offsets, strides := make([]int, taps+tapsAtOnce), image.Strides()
+	for i := range offsets {
+		rest := i
+		for axis, size := range slices.Backward(window) {
+			offsets[i] += rest % size * dilations[axis] * strides[axis]
+			rest /= size
+		}
+		offsets[i] += rest * image.Len()
+	}
+	return offsets
 }
 
 func isPlain(w core.Window) bool { return slices.Max(w.Before) == 0 && slices.Max(w.Dilations) == 1 }

@@ -8,7 +8,7 @@ struct Grouping {
 };
 
 // For groups too small to fill a tile, as in a depthwise convolution.
-KERNEL(THREADS) conv_direct(const Output output, const Element* input, const Element* weights, const Window window,
+KERNEL(THREADS) conv_direct(IN_PLACE Output output, const Element* input, const Element* weights, const Window window,
                             const Grouping g, unsigned count) {
   unsigned rest = thread_in_grid();
   if (rest >= count) return;
@@ -28,7 +28,7 @@ KERNEL(THREADS) conv_direct(const Output output, const Element* input, const Ele
 }
 
 // The window's positions are those of the result, and its image is the input.
-KERNEL(THREADS) conv_transpose(const Output output, const Element* input, const Element* weights, const Window window,
+KERNEL(THREADS) conv_transpose(IN_PLACE Output output, const Element* input, const Element* weights, const Window window,
                                const Grouping g, unsigned count) {
   unsigned rest = thread_in_grid();
   if (rest >= count) return;

@@ -4,19 +4,19 @@
 template <bool ALONG_DEPTH> struct ReaderOf { typedef AlongDepth type; };
 template <> struct ReaderOf<false> { typedef AcrossDepth type; };
 
-KERNEL(TILE_THREADS, 2) matmul(const Output output, const Element* a, const Element* b, const Tiling tiling,
-                               const Walk<2> batches) {
+KERNEL(TILE_THREADS, 2) matmul(IN_PLACE Output output, const Element* a, const Element* b, const Tiling tiling,
+                               IN_PLACE Walk<2> batches) {
   Tile tile(tiling);
   int starts[2];
   batches.locate(tile.batch, starts);
-  ReaderOf<!TRANS_A>::type left(a + starts[0], tile.row, tiling.rows, tiling.depth);
-  ReaderOf<TRANS_B>::type right(b + starts[1], tile.column, tiling.columns, tiling.depth);
+  ReaderOf<!TRANS_A>::type left(a + starts[0], tile.row, tiling.rows, tile.from, tiling.depth);
+  ReaderOf<TRANS_B>::type right(b + starts[1], tile.column, tiling.columns, tile.from, tiling.depth);
   unsigned origin = tile.batch * tiling.rows * tiling.columns + tile.column + own_column();
   multiply_tile(output, tiling, tile, left, right, origin, tiling.columns);
 }
 
 // Applies the epilogue to a product that a library made.
-KERNEL(128) finish(const Output output, const Element* product, unsigned count) {
+KERNEL(128) finish(IN_PLACE Output output, const Element* product, unsigned count) {
   constexpr int N = 4;
   unsigned first = blockIdx.x * blockDim.x * N + threadIdx.x;
   Element own[N];
@@ -95,8 +95,8 @@ DEVICE void matvec_by_strips(const Output& output, const MatVec& p, const Elemen
   pending.store(output, 0, total);
 }
 
-KERNEL(MATVEC_THREADS, 2) matvec(const Output output, const Element* a, const Element* b, const MatVec p,
-                                 const Walk<2> batches) {
+KERNEL(MATVEC_THREADS, 2) matvec(IN_PLACE Output output, const Element* a, const Element* b, const MatVec p,
+                                 IN_PLACE Walk<2> batches) {
   unsigned batch = blockIdx.x, row = p.rows.split(batch), first = p.strips.split(batch) * p.width;
   int starts[2];
   batches.locate(batch, starts);

@@ -1,5 +1,5 @@
 // The lines of a norm are contiguous. Later passes over one find it in the cache.
-KERNEL(MAX_THREADS) normalize(const Output output, const Element* input, const Lines lines, float epsilon, int center) {
+KERNEL(MAX_THREADS) normalize(IN_PLACE Output output, const Element* input, const Lines lines, float epsilon, int center) {
   constexpr int N = 4;
   Line line(lines);
   unsigned first = line.at(threadIdx.x), end = line.at(line.length);

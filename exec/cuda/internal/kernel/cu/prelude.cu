@@ -4,6 +4,13 @@
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define UNROLL _Pragma("unroll")
 
+// Marks a parameter that is indexed where it lies, and not copied first.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE const __grid_constant__
+#else
+#define IN_PLACE const
+#endif
+
 // The datum types, under the names that the IR gives them.
 typedef float float32;
 struct float16 { unsigned short bits; };

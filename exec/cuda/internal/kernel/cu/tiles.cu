@@ -19,63 +19,75 @@ struct Tiling {
 // This block's share.
 struct Tile {
   unsigned number, batch;
-  int row, column, from, to;
+  int row, column, from, depth;
 
   DEVICE Tile(const Tiling& tiling) {
     number = blockIdx.x;
     from = tiling.splits.split(number) * tiling.stretch;
-    to = from + lesser(tiling.stretch, tiling.depth - from);
+    depth = lesser(tiling.stretch, tiling.depth - from);
     batch = number;
     row = tiling.row_tiles.split(batch) * TILE;
     column = tiling.column_tiles.split(batch) * TILE;
   }
 };
 
-// A panel is one step of an operand in shared memory, depth first. The shuffle spares both kinds of reader any
-// bank conflict.
-DEVICE int panel_at(int depth, int across) { return depth * TILE + (across ^ (depth & ~3)); }
+// A panel is one step of an operand in shared memory, depth first. Each slice's part is shuffled in its own way,
+// which spares the readers any bank conflict.
+DEVICE int panel_at(int slice, int across) { return slice * SLICE_STEP * TILE + (across ^ slice * SLICE_STEP); }
 
-// Readers bring a step of an operand into registers, and later put it in a panel.
+// Readers bring the next step of an operand into registers, given how much of the depth is left, and later put it in
+// a panel. Past the depth they read zeros, and past the other edge whatever is near, since those sums are dropped.
 // This one reads a matrix whose rows run along the depth.
 struct AlongDepth {
-  const Element* rows[2];
+  const Element* next;
   bool vector;
   Four<Element> held[2];
 
-  DEVICE AlongDepth(const Element* matrix, int first, int extent, int depth) : vector(depth % 4 == 0) {
-    UNROLL for (int i = 0; i < 2; i++) rows[i] = matrix + lesser(first + across(i), extent - 1) * depth;
-  }
-  static DEVICE int across(int i) { return threadIdx.x / 8 + 32 * i; }
-  static DEVICE int down() { return threadIdx.x % 8 * 4; }
+  DEVICE AlongDepth(const Element* matrix, int first, int extent, int from, int depth)
+      : next(matrix + (lesser(first + across(), extent - 1) * depth + from + slice() * SLICE_STEP)),
+        vector(depth % 4 == 0) {}
+  static DEVICE int across() { return threadIdx.x / SLICES; }
+  static DEVICE int slice() { return threadIdx.x % SLICES; }
 
-  DEVICE void read(int from, int to) {
-    UNROLL for (int i = 0; i < 2; i++) held[i] = load_four(rows[i] + from + down(), to - from - down(), vector);
+  DEVICE void read(int left) {
+    if (vector && left >= STEP) {
+      UNROLL for (int i = 0; i < 2; i++) held[i] = ((const Four<Element>*)next)[i];
+    } else {
+      UNROLL for (int i = 0; i < 2; i++) held[i] = load_four(next + 4 * i, left - slice() * SLICE_STEP - 4 * i, false);
+    }
+    next += STEP;
   }
   DEVICE void put(float* panel) const {
-    UNROLL for (int i = 0; i < 2; i++) {
-      UNROLL for (int j = 0; j < 4; j++) panel[panel_at(down() + j, across(i))] = widen(held[i].at[j]);
-    }
+    panel += panel_at(slice(), across());
+    UNROLL for (int k = 0; k < SLICE_STEP; k++) panel[k * TILE] = widen(held[k / 4].at[k % 4]);
   }
 };
 
 // Reads a matrix whose rows run across the depth.
 struct AcrossDepth {
-  const Element* columns;
+  const Element* next;
   int pitch, count;
   Four<Element> held[2];
 
-  DEVICE AcrossDepth(const Element* matrix, int first, int extent, int)
-      : columns(matrix + first + across()), pitch(extent), count(extent - first - across()) {}
+  DEVICE AcrossDepth(const Element* matrix, int first, int extent, int from, int) : pitch(extent) {
+    int column = lesser(first + across(), (extent - 1) & ~3);
+    next = matrix + ((int64)(from + down()) * pitch + column);
+    count = extent - column;
+  }
   static DEVICE int across() { return threadIdx.x % 16 * 4; }
-  static DEVICE int down(int i) { return threadIdx.x / 16 + 16 * i; }
+  static DEVICE int down() { return threadIdx.x / 16 * 2; }
 
-  DEVICE void read(int from, int to) {
-    UNROLL for (int i = 0; i < 2; i++) {
-      held[i] = load_four(columns + (int64)(from + down(i)) * pitch, down(i) < to - from ? count : 0, pitch % 4 == 0);
+  DEVICE void read(int left) {
+    if (pitch % 4 == 0 && left >= STEP) {
+      UNROLL for (int i = 0; i < 2; i++) held[i] = *(const Four<Element>*)(next + i * pitch);
+    } else {
+      UNROLL for (int i = 0; i < 2; i++) held[i] = load_four(next + i * pitch, down() + i < left ? count : 0, false);
     }
+    next += (int64)STEP * pitch;
   }
   DEVICE void put(float* panel) const {
-    UNROLL for (int i = 0; i < 2; i++) four_at(panel + panel_at(down(i), across())) = widen(held[i]);
+    panel += panel_at(down() / SLICE_STEP, across()) + down() % SLICE_STEP * TILE;
+    UNROLL for (int i = 0; i < 2; i++) four_at(panel + i * TILE) = widen(held[i]);
   }
 };
 
@@ -92,12 +104,13 @@ struct Sums {
   }
 
   DEVICE void add_step(float* left, float* right) {
+    left += panel_at(slice, row);
+    right += panel_at(slice, column);
     UNROLL for (int k = 0; k < SLICE_STEP; k++) {
-      int depth = slice * SLICE_STEP + k;
       Four<float> a[2], b[2];
       UNROLL for (int half = 0; half < 2; half++) {
-        a[half] = four_at(left + panel_at(depth, row) + half * TILE / 2);
-        b[half] = four_at(right + panel_at(depth, column) + half * TILE / 2);
+        a[half] = four_at(left + k * TILE + half * TILE / 2);
+        b[half] = four_at(right + k * TILE + half * TILE / 2);
       }
       UNROLL for (int i = 0; i < 8; i++) {
         UNROLL for (int half = 0; half < 2; half++) add_scaled(at[i][half], a[i / 4].at[i % 4], b[half]);
@@ -169,19 +182,17 @@ DEVICE void multiply_tile(const Output& output, const Tiling& tiling, const Tile
   float* shared = memory[0].at;
 
   Sums sums;
-  left.read(tile.from, tile.to);
-  right.read(tile.from, tile.to);
-  int turn = 0;
-  _Pragma("unroll 1") for (int remaining = tile.to - tile.from; remaining > 0; remaining -= STEP, turn ^= 1) {
-    float* panels = shared + turn * 2 * PANEL;
-    left.put(panels);
-    right.put(panels + PANEL);
+  left.read(tile.depth);
+  right.read(tile.depth);
+  _Pragma("unroll 1") for (int remaining = tile.depth, turn = 0; remaining > 0; turn ^= 2 * PANEL) {
+    left.put(shared + turn);
+    right.put(shared + turn + PANEL);
     __syncthreads();
-    if (remaining > STEP) {
-      left.read(tile.to - remaining + STEP, tile.to);
-      right.read(tile.to - remaining + STEP, tile.to);
+    if ((remaining -= STEP) > 0) {
+      left.read(remaining);
+      right.read(remaining);
     }
-    sums.add_step(panels, panels + PANEL);
+    sums.add_step(shared + turn, shared + turn + PANEL);
   }
 
   float totals[PER_THREAD];

@@ -1,0 +1,119 @@
+package cuda_test
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/berth/berth/exec/cuda"
+	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/irtest"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+func floats(b *irtest.Builder, shape ...int) *ir.Value {
+	return b.Input(b.Random(ir.Float32, shape...))
+}
+
+// biased applies op with an epilogue that adds a bias along an axis, and rectifies.
+func biased(b *irtest.Builder, op ir.Primitive, axis int, in ...*ir.Value) *ir.Value {
+	out, err := op.Infer(ir.Types(in))
+	if err != nil {
+		panic(err)
+	}
+	shape := out[0].Shape
+	bias := b.Const(b.Random(out[0].DType, slices.Repeat(ir.Shape{1}, len(shape)).With(axis, shape[axis])...))
+	op, _ = irtest.WithEpilogue(op,
+		irtest.Epilogue(shape, []*ir.Value{bias}, irtest.Step(core.Add, 0, 1), irtest.Step(core.Relu, 2)))
+	return b.Apply(op, append(in, bias)...)
+}
+
+func denseAttention(heads, kvHeads, queries, keys, depth int) (core.Attention, [4]ir.Shape) {
+	op := core.Attention{
+		Batch: 1, Heads: heads, KVHeads: kvHeads, Queries: queries, Keys: keys, Depth: depth, ValueDepth: depth,
+		Scale: 1 / math.Sqrt(float64(depth)), HeadsLast: true,
+	}
+	_, shapes := op.Operands()
+	op.Q, op.K, op.V = core.Dense(shapes[0]), core.Dense(shapes[1]), core.Dense(shapes[2])
+	op.Mask, shapes[3] = core.Broadcast(ir.Shape{keys}, shapes[3]), ir.Shape{keys}
+	return op, shapes
+}
+
+// largeCases reach the paths that only size selects.
+var largeCases = map[string]func(b *irtest.Builder){
+	"split products": func(b *irtest.Builder) {
+		for _, size := range [][3]int{{70, 1000, 130}, {5, 2051, 67}, {64, 768, 64}, {130, 333, 5}, {49, 4096, 64}} {
+			rows, depth, columns := size[0], size[1], size[2]
+			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
+			b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, depth, rows), floats(b, 1, columns, depth))
+		}
+	},
+	"long vectors": func(b *irtest.Builder) {
+		for _, size := range [][3]int{{1, 3000, 100}, {3, 70, 9001}, {1, 40, 36000}, {2, 2052, 50}} {
+			rows, depth, columns := size[0], size[1], size[2]
+			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
+			b.Apply(core.MatMul{TransB: true}, floats(b, rows, depth), floats(b, min(columns, 500), depth))
+		}
+	},
+	"split convolutions": func(b *irtest.Builder) {
+		for _, groups := range []int{1, 2} {
+			op := core.Conv{Window: irtest.Window(2, groups, 1, 1), Groups: groups}
+			biased(b, op, 1, floats(b, 2, 150, 9, 7), floats(b, 70, 150/groups, 3, 3))
+		}
+		biased(b, core.Conv{Window: irtest.Window(2, 3, 1, 2), Groups: 1}, 1, floats(b, 1, 9, 20, 17), floats(b, 9, 9, 8, 8))
+		biased(b, core.Conv{Window: irtest.Window(2, 1, 1, 0), Groups: 1}, 1, floats(b, 2, 96, 1, 1), floats(b, 20, 96, 1, 1))
+	},
+	"long attention": func(b *irtest.Builder) {
+		for _, size := range [][3]int{{1, 700, 64}, {37, 200, 64}, {20, 70, 128}, {6, 50, 200}, {17, 65, 30}} {
+			op, shapes := denseAttention(4, 2, size[0], size[1], size[2])
+			mask := b.Random(ir.Float32, shapes[3]...)
+			for key := range size[1] * 2 / 3 { // Whole tiles of keys are masked out before any counts.
+				ir.Elements[float32](mask.Data)[key] = float32(math.Inf(-1))
+			}
+			b.Apply(op, floats(b, shapes[0]...), floats(b, shapes[1]...), floats(b, shapes[2]...), b.Input(mask))
+		}
+	},
+	"long lines": func(b *irtest.Builder) {
+		for _, shape := range []ir.Shape{{2, 9000, 1}, {3, 300, 5}, {40, 3, 500}, {700, 1, 1}} {
+			x := floats(b, shape...)
+			b.Apply(core.Softmax{Axis: 1}, x)
+			b.Apply(core.CumSum{Axis: 1, Reverse: true}, x)
+			b.Apply(core.Reduce{Kind: core.ReduceSum, From: 1, To: 2}, x)
+			biased(b, core.Norm{Axis: 1, Epsilon: 1e-5, Center: true}, 1, x)
+			tied := b.Input(irtest.Cast(b.Random(ir.Int32, shape...), ir.Float32))
+			b.Apply(core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 2}, tied)
+			if shape[2] < 500 {
+				b.Apply(core.TopK{Axis: 1, K: min(shape[1], 150)}, x)
+				b.Apply(core.TopK{Axis: 1, K: min(shape[1], 150), Smallest: true}, tied)
+			}
+		}
+	},
+	"many and large copies": func(b *irtest.Builder) {
+		var parts []*ir.Value
+		for i := range 40 {
+			parts = append(parts, b.Input(b.Random(ir.Int8, 3, i%7)))
+		}
+		b.Apply(core.Concat{Axis: 1}, parts...)
+		b.Apply(core.Concat{}, floats(b, 300_001), floats(b, 7), b.Const(b.Random(ir.Float32, 1_200_003)))
+	},
+	"long recurrence": func(b *irtest.Builder) {
+		weights := b.Const(b.Uniform(-0.1, 0.1, ir.Float32, 1200, 300))
+		b.Apply(core.LSTM{Reverse: true}, floats(b, 3, 2, 1200), weights, floats(b, 2, 300), floats(b, 2, 300))
+	},
+}
+
+func TestLargeShapes(t *testing.T) {
+	for _, name := range slices.Sorted(maps.Keys(largeCases)) {
+		t.Run(name, func(t *testing.T) {
+			b := irtest.NewBuilder(1)
+			largeCases[name](b)
+			w := everything(b)
+			if cudatest.OnStandIn() {
+				cudatest.StandIn(t).Reverse() // TestConformance runs threads in the usual order.
+			}
+			w.check(t, w.compile(t, open(t, cuda.Options{})), 2)
+		})
+	}
+}

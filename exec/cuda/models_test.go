@@ -1,0 +1,197 @@
+package cuda_test
+
+import (
+	"encoding/json"
+	"os"
+	osexec "os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cuda"
+	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/onnxtest"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/passes"
+)
+
+var (
+	tinyModels  = []string{"tiny_cnn", "tiny_transformer", "tiny_transformer_fp16"}
+	smallModels = slices.Concat(tinyModels, []string{"mobilenet_v2", "detector", "lstm"})
+	largeModels = []string{"resnet50", "efficientnet_b0", "vit_b_16", "bert_base", "gpt2", "llama_decode", "dlrm"}
+)
+
+// slowHost returns this machine's first GPU with a host so slow that the GPU gets every node that it can run.
+func slowHost(t testing.TB) *costmodel.Machine {
+	cudatest.Driver(t)
+	machine, unusable := passes.Detect()
+	require.Empty(t, unusable)
+	machine.Devices = machine.Devices[:2]
+	machine.Links = slices.DeleteFunc(machine.Links, func(l costmodel.Link) bool {
+		return machine.Device(l.From) == nil || machine.Device(l.To) == nil
+	})
+	machine.Devices[0].Kernels = map[string]costmodel.Rates{
+		costmodel.DefaultFamily: {Overhead: int64(time.Second), FMAPerSecond: 1e6, BytesPerSecond: 1e6},
+	}
+	return machine
+}
+
+func compile(t testing.TB, g *ir.Graph, options passes.Options) *exec.Executable {
+	executable, err := passes.Compile(t.Context(), g, options)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, executable.Close()) })
+	return executable
+}
+
+// model is a stored model with its data sets.
+type model struct {
+	graph     *ir.Graph
+	sets      []onnxtest.DataSet
+	Tolerance float64
+}
+
+func loadModel(t testing.TB, name string) *model {
+	folder := onnxtest.Models(t, name)
+	m := &model{sets: onnxtest.DataSets(t, folder)}
+	facts, err := os.ReadFile(filepath.Join(folder, "facts.json"))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(facts, m))
+	m.graph, err = onnx.Load(filepath.Join(folder, "model.onnx"))
+	require.NoError(t, err)
+	return m
+}
+
+func (m *model) onGPU(t testing.TB, options cuda.Options) *exec.Executable {
+	return compile(t, m.graph, passes.Options{Machine: slowHost(t), Providers: []exec.Provider{cuda.New(options)}})
+}
+
+func (m *model) buffers(set onnxtest.DataSet) (inputs, outputs map[string]*exec.Buffer) {
+	inputs, outputs = map[string]*exec.Buffer{}, map[string]*exec.Buffer{}
+	for i, port := range m.graph.Inputs {
+		inputs[port.Name] = exec.Wrap(set.Inputs[i])
+	}
+	for _, port := range m.graph.Outputs {
+		outputs[port.Name] = &exec.Buffer{}
+	}
+	return inputs, outputs
+}
+
+func (m *model) check(t testing.TB, executable *exec.Executable, set onnxtest.DataSet) {
+	t.Helper()
+	inputs, outputs := m.buffers(set)
+	require.NoError(t, executable.RunBuffers(t.Context(), inputs, outputs))
+	for i, port := range m.graph.Outputs {
+		got, err := outputs[port.Name].Tensor()
+		require.NoError(t, err)
+		require.NoError(t, onnxtest.CompareScaled(got, set.Outputs[i], m.Tolerance), "%s of %s", port.Name, set.Folder)
+	}
+}
+
+func testModels(t *testing.T, names []string, options cuda.Options, runs int) {
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			m := loadModel(t, name)
+			executable := m.onGPU(t, options)
+			for _, set := range m.sets {
+				for range runs {
+					m.check(t, executable, set)
+				}
+			}
+			for _, region := range executable.Schedule().Regions {
+				for _, n := range region.Nodes {
+					assert.True(t, region.Device == "gpu0" || n.Deferred, "%s runs on %s", n.Name, region.Device)
+				}
+			}
+		})
+	}
+}
+
+func TestModels(t *testing.T) { testModels(t, smallModels, cuda.Options{}, 1) }
+
+func TestHardwareModels(t *testing.T) {
+	cudatest.Hardware(t)
+	const runs = 3 // direct where cuBLAS warms up, captured, and replayed
+	t.Run("default", func(t *testing.T) { testModels(t, slices.Concat(smallModels, largeModels), cuda.Options{}, runs) })
+	t.Run("no cuBLAS", func(t *testing.T) { testModels(t, []string{"vit_b_16"}, cuda.Options{NoCuBLAS: true}, runs) })
+}
+
+// peer is what bench/gpu/pytorch.py measured of one model.
+type peer struct {
+	Model      string
+	Replay     float64 `json:"replay_ns"`
+	WithCopies float64 `json:"with_copies_ns"`
+}
+
+// timePyTorch runs the script that BERTH_PYTORCH names, if any.
+func timePyTorch(b *testing.B, names []string) map[string]peer {
+	peers, args := map[string]peer{}, []string{os.Getenv("BERTH_PYTORCH")}
+	if args[0] == "" {
+		return nil
+	}
+	for _, name := range names {
+		args = append(args, onnxtest.Models(b, name))
+	}
+	command := osexec.CommandContext(b.Context(), "python3", args...)
+	command.Stderr = os.Stderr
+	lines, err := command.Output()
+	assert.NoError(b, err)
+	for line := range strings.Lines(string(lines)) {
+		var p peer
+		require.NoError(b, json.Unmarshal([]byte(line), &p))
+		peers[p.Model] = p
+	}
+	return peers
+}
+
+// BenchmarkHardwareModels gives the median time of each model's first data set, from ordinary host memory and back.
+func BenchmarkHardwareModels(b *testing.B) {
+	cudatest.Hardware(b)
+	names := slices.Concat(largeModels, smallModels)
+	peers := timePyTorch(b, names)
+	for _, name := range names {
+		b.Run(name, func(b *testing.B) {
+			m := loadModel(b, name)
+			direct, captured := m.timer(b, cuda.Options{Direct: true}), m.timer(b, cuda.Options{})
+			var directTimes, capturedTimes []float64
+			for b.Loop() {
+				capturedTimes = append(capturedTimes, captured())
+			}
+			for range capturedTimes {
+				directTimes = append(directTimes, direct())
+			}
+			b.ReportMetric(median(capturedTimes), "ns/op")
+			b.ReportMetric(median(directTimes), "direct-ns")
+			if p, timed := peers[name]; timed {
+				b.ReportMetric(p.Replay, "torch-replay-ns")
+				b.ReportMetric(p.WithCopies, "torch-with-copies-ns")
+				b.ReportMetric(median(capturedTimes)/p.WithCopies, "x-torch")
+			}
+		})
+	}
+}
+
+// timer returns a function that runs the model once, warmed up, and returns the nanoseconds taken.
+func (m *model) timer(b *testing.B, options cuda.Options) func() float64 {
+	executable := m.onGPU(b, options)
+	for range 3 {
+		m.check(b, executable, m.sets[0])
+	}
+	inputs, outputs := m.buffers(m.sets[0])
+	return func() float64 {
+		start := time.Now()
+		err := executable.RunBuffers(b.Context(), inputs, outputs)
+		taken := time.Since(start)
+		require.NoError(b, err)
+		return float64(taken)
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
