@@ -13,7 +13,8 @@ type Graph struct {
 	Outputs []Port
 	Nodes   []*Node
 
-	values int
+	values  int
+	scratch []Type
 }
 
 // Port is an input or an output of a graph, under the name that callers use.
@@ -88,22 +89,40 @@ func (g *Graph) AddNode(name string, op Op, inputs []*Value, outputs int) *Node 
 
 // NewTyped returns a node whose outputs have the types that op infers. The caller adds it to Nodes.
 func (g *Graph) NewTyped(name string, op Primitive, inputs ...*Value) (*Node, error) {
-	types, err := Infer(op, Types(inputs))
+	g.scratch = g.scratch[:0]
+	for i, v := range inputs {
+		if v == nil || !v.Known() {
+			return nil, fmt.Errorf("input %d is missing, or has no type", i)
+		}
+		g.scratch = append(g.scratch, v.Type)
+	}
+	types, err := Infer(op, g.scratch)
 	if err != nil {
 		return nil, err
 	}
 	return g.newNode(name, op, inputs, types), nil
 }
 
-// newNode names the first output after the node, and the others "name:1", "name:2".
+// newNode copies inputs. It names the first output after the node, and the others "name:1", "name:2".
 func (g *Graph) newNode(name string, op Op, inputs []*Value, types []Type) *Node {
-	n := &Node{Name: name, Op: op, Inputs: inputs, Outputs: make([]*Value, len(types))}
+	// A graph is rebuilt for every new input shape, so the usual node is one allocation.
+	block := &struct {
+		node    Node
+		first   Value
+		inputs  [2]*Value
+		outputs [1]*Value
+	}{}
+	n := &block.node
+	n.Name, n.Op, n.Inputs, n.Outputs = name, op, append(block.inputs[:0], inputs...), block.outputs[:0]
 	for i, t := range types {
-		n.Outputs[i] = g.NewValue(name, t)
-		n.Outputs[i].Producer = n
+		v := &block.first
 		if i > 0 {
-			n.Outputs[i].Name += ":" + strconv.Itoa(i)
+			v = &Value{}
+			name = n.Name + ":" + strconv.Itoa(i)
 		}
+		*v = Value{ID: g.values, Name: name, Type: t, Producer: n}
+		n.Outputs = append(n.Outputs, v)
+		g.values++
 	}
 	return n
 }

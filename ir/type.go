@@ -3,6 +3,7 @@ package ir
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,12 +54,13 @@ func (s Shape) Check() error {
 	if len(s) > MaxRank {
 		return fmt.Errorf("rank %d is %w (%d)", len(s), ErrLimit, MaxRank)
 	}
-	room := MaxElements
+	elements := uint64(1)
 	for _, size := range s {
 		if size < 0 {
 			return fmt.Errorf("shape %v has a negative size", s)
 		}
-		if room /= max(size, 1); room == 0 {
+		var high uint64
+		if high, elements = bits.Mul64(elements, uint64(max(size, 1))); high != 0 || elements > MaxElements {
 			return fmt.Errorf("shape %v is %w (%d elements)", s, ErrLimit, MaxElements)
 		}
 	}

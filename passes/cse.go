@@ -13,29 +13,30 @@ import (
 // CSE merges nodes that apply the same op to the same inputs.
 var CSE = &Pass{Name: "cse", Doc: "merge duplicate nodes", Requires: []*Pass{Specialize}, Run: cse, stage: rewriting}
 
-// A node is compared with this many earlier ones of its op and first input, so that a split into thousands stays linear.
-const cseWindow = 32
+// A node is compared with this many earlier ones of its first input, so that a split into thousands stays linear.
+const cseWindow = 64
 
 func cse(_ context.Context, u *Unit) error {
-	type key struct {
-		op    string
-		first identity
+	type entry struct {
+		node     *ir.Node
+		previous int // the entry before it with the same first input, counted from 1
 	}
-	seen := make(map[key][]*ir.Node, len(u.Graph.Nodes))
+	entries := make([]entry, 0, len(u.Graph.Nodes))
+	latest := make(map[identity]int, len(u.Graph.Nodes))
 	return rewrite.Visit(u.Graph, func(r *rewrite.Rewriter, n *ir.Node) {
 		if _, unknown := n.Op.(core.Opaque); unknown || len(n.Inputs) == 0 {
 			return // it may have attributes that berth does not see, or give random numbers
 		}
-		k := key{n.Op.Name(), identityOf(n.Inputs[0])}
-		earlier := seen[k]
-		for _, twin := range earlier[max(len(earlier)-cseWindow, 0):] {
-			if sameComputation(twin, n) {
+		first := identityOf(n.Inputs[0])
+		for at, tried := latest[first], 0; at > 0 && tried < cseWindow; at, tried = entries[at-1].previous, tried+1 {
+			if twin := entries[at-1].node; sameComputation(twin, n) {
 				twin.Sources = slices.Concat(twin.Sources, n.Sources)
 				r.Replace(twin.Outputs...)
 				return
 			}
 		}
-		seen[k] = append(earlier, n)
+		entries = append(entries, entry{n, latest[first]})
+		latest[first] = len(entries)
 	})
 }
 

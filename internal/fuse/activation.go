@@ -21,7 +21,7 @@ const maxFactors = 8
 // productOf flattens the multiplications, and divisions by numbers, that make v and serve nothing else.
 func productOf(r *rewrite.Rewriter, v *ir.Value) product {
 	p := product{coefficient: 1}
-	pending := []*ir.Value{v}
+	pending := append(make([]*ir.Value, 0, 2*maxFactors+1), v)
 	for visited := 0; len(pending) > 0; visited++ {
 		next := pending[0]
 		pending = pending[1:]

@@ -8,6 +8,13 @@ import (
 	"github.com/berth/berth/ir/op/core"
 )
 
+// follows reports whether root is elementwise and reads from an op of some kind.
+func follows(root *ir.Node, kind func(ir.Op) bool) bool {
+	return isElementwise(root.Op) && slices.ContainsFunc(root.Inputs, func(v *ir.Value) bool {
+		return v.Storage().Producer != nil && kind(v.Storage().Producer.Op)
+	})
+}
+
 // absorbable returns the node that makes operand at of e, if e reads it in only one way and nothing else reads it.
 func absorbable(r *rewrite.Rewriter, e expression, at int) *ir.Node {
 	v, reads := e.operands[at].value, 0
@@ -28,17 +35,17 @@ func absorbable(r *rewrite.Rewriter, e expression, at int) *ir.Node {
 
 // mergeMaps has an elementwise node compute one of its operands itself, which saves a pass over memory.
 func mergeMaps(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
-	outer, ok := expressionOf(root)
-	if !ok {
+	if !follows(root, isElementwise) {
 		return nil
 	}
+	outer := expressionOf(root)
 	for at, o := range outer.operands {
 		n := absorbable(r, outer, at)
-		if n == nil {
+		if n == nil || !isElementwise(n.Op) {
 			continue
 		}
-		inner, ok := expressionOf(n)
-		if !ok || holdsFloat64(inner) != holdsFloat64(outer) {
+		inner := expressionOf(n)
+		if holdsFloat64(inner) != holdsFloat64(outer) {
 			continue // few accelerators take float64, and it should not keep other work off them
 		}
 		if len(inner.steps) > 0 && o.read.Len(outer.shape) != outer.shape.Len() {
@@ -74,14 +81,16 @@ func holdsFloat64(e expression) bool {
 
 // epilogue has a product, convolution or norm apply the elementwise node that follows it, while its result is in registers.
 func epilogue(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
-	outer, ok := expressionOf(root)
-	dtype := root.Outputs[0].DType
-	if !ok || len(outer.steps) == 0 || outer.holds(func(other ir.DType) bool { return other != dtype }) {
+	if !follows(root, takesEpilogue) {
+		return nil
+	}
+	outer, dtype := expressionOf(root), root.Outputs[0].DType
+	if len(outer.steps) == 0 || outer.holds(func(other ir.DType) bool { return other != dtype }) {
 		return nil
 	}
 	for at, o := range outer.operands {
 		n := absorbable(r, outer, at)
-		if n == nil || !o.read.IsDense(outer.shape) || o.value.Shape.Len() != outer.shape.Len() {
+		if n == nil || !takesEpilogue(n.Op) || !o.read.IsDense(outer.shape) || o.value.Shape.Len() != outer.shape.Len() {
 			continue
 		}
 		if v := extendEpilogue(r, n, outer, at); v != nil {
@@ -93,10 +102,7 @@ func epilogue(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
 
 // extendEpilogue returns anchor with outer, whose operand at is anchor's output, added to its epilogue.
 func extendEpilogue(r *rewrite.Rewriter, anchor *ir.Node, outer expression, at int) *ir.Value {
-	old, with := epilogueOf(anchor.Op)
-	if with == nil {
-		return nil
-	}
+	old := epilogueOf(anchor.Op)
 	shape := anchor.Outputs[0].Shape
 	own := len(anchor.Inputs) - old.Extra()
 	inner := expression{shape: shape, operands: []operand{{read: core.Dense(shape)}}}
@@ -112,20 +118,42 @@ func extendEpilogue(r *rewrite.Rewriter, anchor *ir.Node, outer expression, at i
 		return nil
 	}
 	m, in := merged.split()
-	return r.Add(with(m), slices.Concat(anchor.Inputs[:own], in[1:])...)
+	return r.Add(withEpilogue(anchor.Op, m), slices.Concat(anchor.Inputs[:own], in[1:])...)
 }
 
-// epilogueOf returns an op's epilogue and a way to change it, which is nil if the op takes none.
-func epilogueOf(op ir.Op) (core.Map, func(core.Map) ir.Primitive) {
+func takesEpilogue(op ir.Op) bool {
+	switch op.(type) {
+	case core.MatMul, core.Conv, core.ConvTranspose, core.Norm:
+		return true
+	}
+	return false
+}
+
+func epilogueOf(op ir.Op) core.Map {
 	switch op := op.(type) {
 	case core.MatMul:
-		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+		return op.Epilogue
 	case core.Conv:
-		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+		return op.Epilogue
 	case core.ConvTranspose:
-		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
-	case core.Norm:
-		return op.Epilogue, func(m core.Map) ir.Primitive { op.Epilogue = m; return op }
+		return op.Epilogue
 	}
-	return core.Map{}, nil
+	return op.(core.Norm).Epilogue
+}
+
+func withEpilogue(op ir.Op, m core.Map) ir.Primitive {
+	switch op := op.(type) {
+	case core.MatMul:
+		op.Epilogue = m
+		return op
+	case core.Conv:
+		op.Epilogue = m
+		return op
+	case core.ConvTranspose:
+		op.Epilogue = m
+		return op
+	}
+	norm := op.(core.Norm)
+	norm.Epilogue = m
+	return norm
 }

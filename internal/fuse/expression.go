@@ -38,14 +38,21 @@ func newExpression(m core.Map, values []*ir.Value) expression {
 	return e
 }
 
-// expressionOf returns what an elementwise node computes.
-func expressionOf(n *ir.Node) (expression, bool) {
-	switch n.Op.(type) {
+func isElementwise(op ir.Op) bool {
+	switch op.(type) {
 	case core.Fn, core.Cast, core.Strided, core.Map:
-		m, _ := core.AsMap(n.Op, ir.Types(n.Inputs), n.Outputs[0].Type)
-		return newExpression(m, n.Inputs), true
+		return true
 	}
-	return expression{}, false
+	return false
+}
+
+// expressionOf returns what an elementwise node computes.
+func expressionOf(n *ir.Node) expression {
+	m, merged := n.Op.(core.Map)
+	if !merged {
+		m, _ = core.AsMap(n.Op, ir.Types(n.Inputs), n.Outputs[0].Type)
+	}
+	return newExpression(m, n.Inputs)
 }
 
 // reread returns e walking another shape, with each access converted to it.
@@ -68,7 +75,11 @@ func (e expression) reshape(shape ir.Shape) (expression, bool) {
 // splice returns e with inner, which walks the same shape, computed in the place of operand at and of its repeats.
 // Inner's operands come first, and equal operands are read once.
 func (e expression) splice(at int, inner expression) (expression, bool) {
-	out := expression{shape: e.shape}
+	out := expression{
+		shape:    e.shape,
+		operands: make([]operand, 0, len(e.operands)+len(inner.operands)),
+		steps:    make([]core.Step, 0, len(e.steps)+len(inner.steps)),
+	}
 	register := func(o operand) int {
 		i := slices.IndexFunc(out.operands, o.equal)
 		if i < 0 {
@@ -76,7 +87,7 @@ func (e expression) splice(at int, inner expression) (expression, bool) {
 		}
 		return i
 	}
-	var innerRegisters, outerRegisters []int
+	innerRegisters, outerRegisters := make([]int, 0, maxOperands+maxSteps), make([]int, 0, maxOperands+maxSteps)
 	for _, o := range inner.operands {
 		innerRegisters = append(innerRegisters, register(o))
 	}

@@ -29,6 +29,10 @@ type Rewriter struct {
 	replaced []*ir.Value // by value ID
 	names    map[string]bool
 	err      error
+
+	// Scratch space: a sweep is paid for at every new input shape.
+	dead    []*ir.Node
+	sources []ir.Source
 }
 
 // Apply tries the rules, in order, on each node and on whatever replaces it.
@@ -112,14 +116,19 @@ func (r *Rewriter) replaceRoot(v *ir.Value, start int) *ir.Node {
 	}
 	slices.Reverse(removed)
 	heir := specialize.Main(removed)
-	main.Name, main.Sources = heir.Name, slices.Clone(heir.Sources)
-	for _, n := range removed {
-		main.Sources = append(main.Sources, n.Sources...)
+	main.Name, main.Sources = heir.Name, heir.Sources
+	if !main.IsView() {
+		sources := append(r.sources[:0], heir.Sources...)
+		for _, n := range removed {
+			sources = append(sources, n.Sources...)
+		}
+		main.Sources, r.sources = lo.Uniq(sources), sources
 	}
-	main.Sources = lo.Uniq(main.Sources)
 	for _, n := range added {
-		if out := n.Outputs[0]; out != v {
+		if out := n.Outputs[0]; out != v && n == main {
 			out.Name = n.Name + ":0"
+		} else if out != v {
+			out.Name = n.Name
 		}
 	}
 	return main
@@ -132,7 +141,7 @@ func (r *Rewriter) Replace(values ...*ir.Value) []*ir.Node {
 		r.uses[values[i].ID] += r.uses[old.ID]
 		r.uses[old.ID] = 0
 	}
-	dead := []*ir.Node{r.root}
+	dead := append(r.dead[:0], r.root)
 	for i := 0; i < len(dead); i++ {
 		for _, v := range dead[i].Inputs {
 			if v == nil {
@@ -143,6 +152,7 @@ func (r *Rewriter) Replace(values ...*ir.Value) []*ir.Node {
 			}
 		}
 	}
+	r.dead = dead
 	return dead
 }
 

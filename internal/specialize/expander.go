@@ -41,7 +41,7 @@ func (x *expander) run(in []*ir.Value) (out []*ir.Value, deferred *deferral, err
 			err = fmt.Errorf("cannot be applied to %v: %v", ir.Types(in), cause)
 		}
 	}()
-	out = x.ApplyAll(x.source.Op, in...)
+	out = x.apply(x.source.Op, in)
 	if len(out) < x.Outputs() || slices.Contains(out[:x.Outputs()], nil) {
 		return nil, nil, fmt.Errorf("does not have %d outputs", x.Outputs())
 	}
@@ -65,9 +65,14 @@ func (x *expander) Const(t *ir.Tensor) *ir.Value {
 	return x.out.NewConst(x.source.Name, ir.NewConstant(t))
 }
 
-func (x *expander) Apply(o ir.Op, in ...*ir.Value) *ir.Value { return x.ApplyAll(o, in...)[0] }
+func (x *expander) Apply(o ir.Op, in ...*ir.Value) *ir.Value { return x.apply(o, in)[0] }
 
 func (x *expander) ApplyAll(o ir.Op, in ...*ir.Value) []*ir.Value {
+	return slices.Clone(x.apply(o, in))
+}
+
+// apply may return a node's own slice of outputs.
+func (x *expander) apply(o ir.Op, in []*ir.Value) []*ir.Value {
 	switch o := o.(type) {
 	case ir.Primitive:
 		return x.primitive(o, in)
@@ -83,15 +88,12 @@ func (x *expander) ApplyAll(o ir.Op, in ...*ir.Value) []*ir.Value {
 }
 
 func (x *expander) primitive(o ir.Primitive, in []*ir.Value) []*ir.Value {
-	if i := slices.Index(in, nil); i >= 0 {
-		x.Failf("input %d is missing", i)
-	}
 	if len(x.out.Nodes) >= ir.MaxNodes {
 		x.Failf("the number of nodes is %w (%d)", ir.ErrLimit, ir.MaxNodes)
 	}
-	n, err := x.out.NewTyped(x.source.Name, o, slices.Clone(in)...)
+	n, err := x.out.NewTyped(x.source.Name, o, in...)
 	x.check(err)
-	out := slices.Clone(n.Outputs)
+	out := n.Outputs
 	if !slices.ContainsFunc(out, func(v *ir.Value) bool { return v.Shape.Len() > 0 }) {
 		// Providers are spared nodes with nothing to write.
 		for i, v := range out {

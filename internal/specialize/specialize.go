@@ -24,7 +24,7 @@ type Binding struct {
 func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
 	s := &specializer{
 		binding: b,
-		out:     &ir.Graph{Name: g.Name},
+		out:     &ir.Graph{Name: g.Name, Nodes: make([]*ir.Node, 0, len(g.Nodes))},
 		names:   make(map[string]bool, 2*len(g.Nodes)),
 		known:   map[*ir.Value]*ir.Tensor{},
 		shadows: map[*ir.Value]*ir.Value{},
@@ -76,13 +76,16 @@ func (s *specializer) graph(g *ir.Graph, inputs []*ir.Value, parent *ir.Node) ([
 		}
 		return values[v.ID]
 	}
+	var in []*ir.Value
+	var source ir.Node
+	x := &expander{specializer: s, source: &source}
 	for _, n := range g.Nodes {
-		in := make([]*ir.Value, len(n.Inputs))
-		for i, v := range n.Inputs {
-			in[i] = lookUp(v)
+		in = in[:0]
+		for _, v := range n.Inputs {
+			in = append(in, lookUp(v))
 		}
-		source := s.adopt(n, parent)
-		out, err := s.node(&source, in)
+		source, x.added = s.adopt(n, parent), x.added[:0]
+		out, err := x.node(slices.Clip(in))
 		if err != nil {
 			return nil, fmt.Errorf("node %q (%s): %w", n.Name, source.Sources[0].Op, err)
 		}
@@ -113,13 +116,13 @@ func (s *specializer) adopt(n, parent *ir.Node) ir.Node {
 	return source
 }
 
-// node adds what n comes to for these inputs, and returns its outputs.
-func (s *specializer) node(n *ir.Node, in []*ir.Value) ([]*ir.Value, error) {
+// node adds what the source comes to for these inputs, and returns its outputs.
+func (x *expander) node(in []*ir.Value) ([]*ir.Value, error) {
+	s, n := x.specializer, x.source
 	if slices.ContainsFunc(in, func(v *ir.Value) bool { return v != nil && v.Bounded }) {
 		return s.deferred(n, in, s.priceAtBounds(n, in)), nil
 	}
 	start := len(s.out.Nodes)
-	x := &expander{specializer: s, source: n}
 	out, deferral, err := x.run(in)
 	if err != nil {
 		return nil, err
@@ -142,8 +145,8 @@ func (s *specializer) name(source *ir.Node, added []*ir.Node, out []*ir.Value) {
 		for j, v := range n.Outputs {
 			if k := slices.Index(out, v); k >= 0 {
 				v.Name = source.Outputs[k].Name
-			} else if v.Name = n.Name + ":" + strconv.Itoa(j); j == 0 && n != main {
-				v.Name = n.Name
+			} else if v.Name = n.Name; j > 0 || n == main {
+				v.Name += ":" + strconv.Itoa(j)
 			}
 		}
 	}
