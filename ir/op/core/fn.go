@@ -11,6 +11,7 @@ import (
 type Fn uint8
 
 // The elementwise functions. Integer arithmetic wraps, and integer division by zero gives zero.
+// A float function of NaN is NaN, Relu included. Convert rounds even in the middle of a [Map].
 const (
 	Convert Fn = iota // only in a Step; floats become integers by truncation, and nonzero becomes true
 	Abs

@@ -68,7 +68,7 @@ func (g GatherND) Infer(in []ir.Type) ([]ir.Type, error) {
 // Work implements [ir.Primitive].
 func (GatherND) Work(in, out []ir.Type) ir.Work { return gatherWork(in, out) }
 
-// ScatterElements copies its first input, then writes its third where [GatherElements] would read, in order.
+// ScatterElements copies its first input, then writes its third where [GatherElements] would read, the last update last.
 // With Reduce, each update is combined with the element that is there by Combine: Add, Mul, Min or Max.
 type ScatterElements struct {
 	Axis    int
