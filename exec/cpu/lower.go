@@ -2,39 +2,44 @@ package cpu
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/arena"
 	"github.com/berth/berth/internal/hostmem"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 )
 
-// builder turns nodes into tasks. It reads no weights and allocates no tensors.
+// builder turns nodes into tasks. It reads no weights and allocates no tensors, so a new shape is cheap.
 type builder struct {
 	*machine
-	program  *program
-	existing map[weightKey]*weight
-	uses     map[weightKey]*weightUse
-	values   []*buffer // by ID
+	program *program
+	values  []*tensor // by ID
+	wanted  []layout  // by ID: the layout that a value's first choosy reader takes
 
-	node  *ir.Node
-	clock int // the number of node
-	steps []step
+	existing map[weightKey]*weight // in the session
+	weights  map[weightKey]*tensor // of this program
+	spare    int                   // bytes by which weights may still grow for the sake of speed
+
+	node       *ir.Node
+	clock      int // the number of node
+	steps      []step
+	afterwards []func() // emit what must follow the node's own tasks
 }
 
 func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*program, error) {
 	b := &builder{
-		machine: m, program: &program{}, existing: existing,
-		uses: map[weightKey]*weightUse{}, values: make([]*buffer, p.ValueCount),
+		machine: m, program: &program{}, values: make([]*tensor, p.ValueCount), wanted: make([]layout, p.ValueCount),
+		existing: existing, weights: make(map[weightKey]*tensor, len(existing)),
 	}
+	b.survey(p)
 	for _, r := range p.Regions {
 		ports := b.ports(b.ports(nil, r.Imports), r.Exports)
 		for _, n := range r.Nodes {
-			b.node = n
-			if err := b.reference(); err != nil {
+			if err := b.lowerNode(n); err != nil {
 				return nil, fmt.Errorf("node %q: %w", n.Name, err)
 			}
-			b.clock++
 		}
 		b.program.regions, b.steps = append(b.program.regions, region{ports, b.steps}), nil
 	}
@@ -42,41 +47,112 @@ func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*progra
 	return b.program, nil
 }
 
+// survey notes what lowering a node needs to know about later ones.
+func (b *builder) survey(p *exec.Program) {
+	var weightBytes int64
+	for _, r := range slices.Backward(p.Regions) {
+		for _, n := range slices.Backward(r.Nodes) {
+			switch n.Op.(type) {
+			case core.Conv, core.ConvTranspose, core.Pool:
+				if x := n.Inputs[0]; !readsPlanes(n) {
+					b.wanted[x.Storage().ID] = imageLayout(x.Shape)
+				}
+			}
+			weightBytes += packedBytes(n)
+		}
+	}
+	b.spare = spareBytes + int(weightBytes/spareShare)
+}
+
 func (b *builder) ports(ports []port, values []*ir.Value) []port {
 	for _, v := range values {
-		b.values[v.ID] = &buffer{size: v.Bytes()}
+		b.values[v.ID] = &tensor{size: v.Bytes(), dtype: v.DType}
 		ports = append(ports, port{v, b.values[v.ID]})
 	}
 	return ports
 }
 
+func (b *builder) lowerNode(n *ir.Node) error {
+	b.node = n
+	b.clock++
+	isEmpty := func(v *ir.Value) bool { return v.Shape.Len() == 0 }
+	_, joins := n.Op.(core.Concat)
+	degenerate := n.Deferred || !joins && slices.ContainsFunc(n.Inputs, isEmpty) || slices.ContainsFunc(n.Outputs, isEmpty)
+	if degenerate || !b.lowerAnyType() && !b.lowerFloats() {
+		return b.reference()
+	}
+	for _, emit := range b.afterwards {
+		emit()
+	}
+	b.afterwards = b.afterwards[:0]
+	return nil
+}
+
+// lowerAnyType lowers the current node if it has a kernel that serves every datum type.
+func (b *builder) lowerAnyType() bool {
+	switch op := b.node.Op.(type) {
+	case core.Map:
+		b.mapNode(op)
+	case core.Fn, core.Cast, core.Strided:
+		m, _ := core.AsMap(op, ir.Types(b.node.Inputs), b.node.Outputs[0].Type)
+		b.mapNode(m)
+	case core.Concat:
+		b.concat(op)
+	case core.Delay:
+		b.delay(op)
+	case core.Pad:
+		b.pad(op)
+	case core.Gather:
+		b.gather(op)
+	case core.GatherND:
+		b.gatherND(op)
+	case core.CumSum:
+		return b.cumSum(op)
+	default:
+		return false
+	}
+	return true
+}
+
+// lowerFloats lowers the current node if it has a float32 kernel.
+func (b *builder) lowerFloats() bool {
+	if len(b.node.Inputs) == 0 || !computesInFloat32(b.node.Inputs[0].DType) {
+		return false
+	}
+	switch op := b.node.Op.(type) {
+	case core.MatMul:
+		b.matMul(op)
+	case core.Conv:
+		b.conv(op)
+	case core.ConvTranspose:
+		b.convTranspose(op)
+	case core.Attention:
+		b.attention(op)
+	case core.Softmax:
+		b.softmax(op)
+	case core.Norm:
+		b.norm(op)
+	case core.LSTM:
+		b.lstm(op)
+	case core.GRU:
+		b.gru(op)
+	case core.Pool:
+		return b.pooling(op)
+	case core.Reduce:
+		return b.reduce(op)
+	default:
+		return false
+	}
+	return true
+}
+
+func computesInFloat32(dtype ir.DType) bool { return dtype.IsFloat() && dtype != ir.Float64 }
+
 func (b *builder) emit(t task) { b.steps = append(b.steps, step{b.node, t}) }
 
-func (b *builder) temporary(size int) *buffer {
-	t := &buffer{size: size, first: b.clock, last: b.clock}
-	b.program.temporaries = append(b.program.temporaries, t)
-	return t
-}
-
-func (b *builder) input(v *ir.Value) *buffer {
-	v = v.Storage()
-	if v.Const != nil {
-		key := weightKey{constant: v.Const.Key}
-		if b.uses[key] == nil {
-			b.uses[key] = &weightUse{key: key, constant: v.Const, buffer: buffer{size: v.Bytes()}}
-			b.program.weights = append(b.program.weights, b.uses[key])
-		}
-		return &b.uses[key].buffer
-	}
-	b.values[v.ID].last = b.clock
-	return b.values[v.ID]
-}
-
-func (b *builder) output(v *ir.Value) *buffer {
-	if b.values[v.ID] == nil {
-		b.values[v.ID] = b.temporary(v.Bytes())
-	}
-	return b.values[v.ID]
+// needScratch makes sure that each worker has this many floats of scratch.
+func (b *builder) needScratch(floats int) {
+	b.program.needs.scratch = max(b.program.needs.scratch, floats)
 }
 
 func (b *builder) planArena() {
@@ -89,9 +165,5 @@ func (b *builder) planArena() {
 	for i, t := range temporaries {
 		t.offset = offsets[i]
 	}
-	b.program.arenaBytes = total
+	b.program.needs.shared = total
 }
-
-func scratchBytes(floats int) int { return arena.Align(floats*floatSize, hostmem.Alignment) }
-
-func computesInFloat32(dtype ir.DType) bool { return dtype.IsFloat() && dtype != ir.Float64 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/klauspost/cpuid/v2"
+
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/internal/simd"
 	"github.com/berth/berth/internal/workers"
@@ -47,6 +49,7 @@ func (j job) run(m *machine) error {
 type machine struct {
 	*simd.Kernels
 	threads int
+	cache   int // bytes in one core's second-level cache
 	pool    *workers.Pool
 	workers []*worker
 	kernel  kernel // of the running job
@@ -58,6 +61,28 @@ type worker struct {
 	*machine
 	scratch []float32 // for the running kernel
 	err     error     // why a unit could not be done
+
+	slots     []byte // of the running formula
+	registers []matrix
+
+	// The arguments of the vector loops live here, or every call would allocate them.
+	product     simd.Product
+	elementwise simd.Elementwise
+	rows        simd.Rows
+	window      simd.Window
+	winograd    simd.Winograd
+	rowOffsets  [maxBlockRows]int
+	origin      int // always zero: the offset of a row's only segment
+
+	held struct{ job, key int } // what scratch was last filled with
+}
+
+// holds reports whether the worker's last call of it was in the running job and had the same key.
+// Consecutive units use that to share what they would each work out.
+func (w *worker) holds(key int) bool {
+	same := w.held.job == w.jobs && w.held.key == key
+	w.held.job, w.held.key = w.jobs, key
+	return same
 }
 
 // newMachine returns a machine that can be lowered for. It runs nothing until it is started.
@@ -66,7 +91,8 @@ func newMachine(d *costmodel.Device) (*machine, error) {
 		return nil, fmt.Errorf("cannot run on %d threads: the limit is %d", d.Threads, maxThreads)
 	}
 	kernels, err := chosenKernels()
-	return &machine{Kernels: kernels, threads: cmp.Or(d.Threads, runtime.GOMAXPROCS(0))}, err
+	threads, cache := cmp.Or(d.Threads, runtime.GOMAXPROCS(0)), min(max(cpuid.CPU.Cache.L2, 256<<10), 2<<20)
+	return &machine{Kernels: kernels, threads: threads, cache: cache}, err
 }
 
 func (m *machine) start() {

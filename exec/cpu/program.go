@@ -10,28 +10,15 @@ import (
 	"github.com/berth/berth/ir"
 )
 
-const floatSize = 4
-
-// buffer is memory that tasks refer to before its address is known.
-type buffer struct {
-	data        []byte
-	size        int
-	first, last int // the nodes between which a buffer of the arena is in use
-	offset      int // in the arena
-}
-
-func (b *buffer) floats() []float32 { return ir.Elements[float32](b.data) }
-
 // program is a lowered [exec.Program].
 type program struct {
 	session *session // nil once closed
 	regions []region
 	weights []*weightUse
 
-	temporaries  []*buffer
-	arenaBytes   int
-	scratchBytes int // per worker
-	arena        int // which of the session's arenas the temporaries point into
+	temporaries []*tensor
+	needs       needs
+	arena       int // which of the session's arenas the temporaries point into
 }
 
 type region struct {
@@ -42,15 +29,22 @@ type region struct {
 // port is an import or an export.
 type port struct {
 	value  *ir.Value
-	buffer *buffer
+	tensor *tensor
 }
 
 type step struct {
-	node *ir.Node
+	node *ir.Node // nil in the preparation of a weight
 	task task
 }
 
-func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) (err error) {
+func (s step) blame(err error) error {
+	if s.node == nil {
+		return err
+	}
+	return fmt.Errorf("node %q (%s): %w", s.node.Name, s.node.Op.Name(), err)
+}
+
+func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) error {
 	s := p.session
 	if s == nil || s.closed {
 		return errClosed
@@ -68,7 +62,7 @@ func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) (err er
 			return err
 		}
 		if err := runTask(step.task, s.machine); err != nil {
-			return fmt.Errorf("node %q (%s): %w", step.node.Name, step.node.Op.Name(), err)
+			return step.blame(err)
 		}
 	}
 	return nil
@@ -86,7 +80,7 @@ func runTask(t task, m *machine) (err error) {
 
 func (p *program) bind(r *region, frame *exec.Frame) error {
 	s := p.session
-	if err := s.reserve(p.arenaBytes, p.scratchBytes); err != nil {
+	if err := s.reserve(p.needs); err != nil {
 		return err
 	}
 	if p.arena != s.arenas {
@@ -96,21 +90,21 @@ func (p *program) bind(r *region, frame *exec.Frame) error {
 		p.arena = s.arenas
 	}
 	for _, port := range r.ports {
-		id, size := port.value.ID, port.buffer.size
+		id, size := port.value.ID, port.tensor.size
 		if id >= len(frame.Host) || len(frame.Host[id]) < size {
 			return fmt.Errorf("the frame lacks the %d bytes of value %q", size, port.value.Name)
 		}
-		port.buffer.data = frame.Host[id][:size:size]
+		port.tensor.data = frame.Host[id][:size:size]
 	}
 	return nil
 }
 
 // footprint returns the bytes of the arena and of every weight that is not read where it is stored.
-func (p *program) footprint() int64 {
-	total := int64(p.arenaBytes)
+func (p *program) footprint(threads int) int64 {
+	total := int64(p.needs.bytes(threads))
 	for _, use := range p.weights {
-		if use.prepare != nil || use.constant.Recipe != nil {
-			total += int64(use.buffer.size)
+		if !use.inPlace() {
+			total += int64(use.size)
 		}
 	}
 	return total

@@ -59,7 +59,7 @@ func (provider) Footprint(p *exec.Program, d *costmodel.Device) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return lowered.footprint(), nil
+	return lowered.footprint(m.threads), nil
 }
 
 func (provider) Open(d *costmodel.Device) (exec.Session, error) {

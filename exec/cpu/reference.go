@@ -5,13 +5,14 @@ import (
 
 	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 )
 
-// referenceTask runs a node on its plain kernel.
+// referenceTask runs an op on its plain kernel.
 type referenceTask struct {
 	op      ir.Primitive
-	buffers []*buffer
-	tensors []*ir.Tensor // the inputs, then the outputs
+	tensors []*tensor // the inputs, then the outputs
+	typed   []*ir.Tensor
 	inputs  int
 }
 
@@ -26,18 +27,32 @@ func (b *builder) reference() error {
 	}
 	t := &referenceTask{op: op, inputs: len(n.Inputs)}
 	for _, v := range n.Inputs {
-		t.buffers, t.tensors = append(t.buffers, b.input(v)), append(t.tensors, &ir.Tensor{Type: v.Type})
+		t.add(b.convert(b.input(v), v.DType, plain), v.Shape)
 	}
 	for _, v := range n.Outputs {
-		t.buffers, t.tensors = append(t.buffers, b.output(v)), append(t.tensors, &ir.Tensor{Type: v.Type})
+		t.add(b.result(v, plain), v.Shape)
 	}
 	b.emit(t)
 	return nil
 }
 
-func (t *referenceTask) run(*machine) error {
-	for i, b := range t.buffers {
-		t.tensors[i].Data = b.data
+func (b *builder) referenceMap(out *tensor, m core.Map, in []*tensor) {
+	t := &referenceTask{op: m, inputs: len(in)}
+	for _, operand := range in {
+		t.add(b.convert(operand, operand.dtype, plain), ir.Shape{operand.elements()})
 	}
-	return ref.Eval(t.op, t.tensors[:t.inputs:t.inputs], t.tensors[t.inputs:])
+	t.add(out, m.Shape)
+	b.emit(t)
+}
+
+func (t *referenceTask) add(operand *tensor, shape ir.Shape) {
+	t.tensors = append(t.tensors, operand)
+	t.typed = append(t.typed, &ir.Tensor{Type: ir.Type{DType: operand.dtype, Shape: shape}})
+}
+
+func (t *referenceTask) run(*machine) error {
+	for i, operand := range t.tensors {
+		t.typed[i].Data = operand.data
+	}
+	return ref.Eval(t.op, t.typed[:t.inputs:t.inputs], t.typed[t.inputs:])
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/arena"
+	"github.com/berth/berth/internal/hostmem"
 	"github.com/berth/berth/internal/pages"
 	"github.com/berth/berth/ir"
 )
@@ -24,23 +26,24 @@ type session struct {
 	weights  map[weightKey]*weight
 	prepared int64 // how many weights have been prepared
 	arena    pages.Block
-	arenas   int // how many have been allocated, which tells a program that its own has moved
+	arenas   int // how many have been dropped, which tells a program that its own has moved
 }
 
 // resources is what the collector cannot free by itself.
 type resources struct {
-	machine *machine
-	heap    pages.Heap
+	machine   *machine
+	heap      pages.Heap // of weights
+	arenaHeap pages.Heap
 }
 
 func (r *resources) release() error {
 	r.machine.pool.Close()
-	return r.heap.Close()
+	return errors.Join(r.heap.Close(), r.arenaHeap.Close())
 }
 
 func newSession(m *machine, limit int64) *session {
 	m.start()
-	s := &session{resources: &resources{machine: m}, limit: limit, weights: map[weightKey]*weight{}}
+	s := &session{resources: &resources{machine: m}, limit: limit, weights: map[weightKey]*weight{}, arenas: 1}
 	s.cleanup = runtime.AddCleanup(s, func(r *resources) { _ = r.release() }, s.resources) // nobody is left to tell
 	return s
 }
@@ -49,42 +52,71 @@ func (s *session) Compile(ctx context.Context, p *exec.Program) (exec.Compiled, 
 	if s.closed {
 		return nil, errClosed
 	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	lowered, err := lower(s.machine, s.weights, p)
 	if err != nil {
 		return nil, err
 	}
-	if need := lowered.footprint(); s.limit > 0 && need > s.limit {
-		return nil, fmt.Errorf("the program needs %s on the CPU, which is limited to %s",
-			humanize.IBytes(uint64(need)), humanize.IBytes(uint64(s.limit)))
+	if need := lowered.footprint(s.machine.threads); s.limit > 0 && need > s.limit {
+		return nil, fmt.Errorf("%w: the program needs %s on the CPU, which is limited to %s",
+			exec.ErrMemory, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(s.limit)))
 	}
 	lowered.session = s
-	if err := lowered.acquireWeights(ctx); err != nil {
+	before := s.arenas
+	err = lowered.acquireWeights(ctx)
+	if s.arenas != before && len(s.arena.Data) > 2*lowered.needs.bytes(s.machine.threads) {
+		err = errors.Join(err, s.dropArena()) // only preparing the weights needed so much
+	}
+	if err != nil {
 		return nil, errors.Join(err, lowered.Close())
 	}
 	return lowered, nil
 }
 
-// reserve makes the arena hold shared bytes, followed by scratch bytes for each worker, and hands out the latter.
-func (s *session) reserve(shared, scratch int) error {
-	if need := shared + scratch*s.machine.threads; need > len(s.arena.Data) {
-		if s.arenas > 0 {
-			need += need / 4 // shapes that have grown tend to go on growing, and untouched pages are free
-		}
-		larger, err := s.heap.Alloc(need)
-		if err != nil {
+// needs is the memory that a program's tasks work in.
+type needs struct {
+	shared int // bytes of temporaries
+	// For each worker:
+	scratch   int // floats
+	slots     int
+	registers int
+}
+
+func (n needs) workerBytes() int {
+	return n.slots*slotBytes + arena.Align(n.scratch*floatSize, hostmem.Alignment)
+}
+
+func (n needs) bytes(threads int) int { return n.shared + threads*n.workerBytes() }
+
+// reserve makes the arena hold the temporaries and then each worker's part, and hands out the latter.
+func (s *session) reserve(n needs) error {
+	if size := n.bytes(s.machine.threads); size > len(s.arena.Data) {
+		if err := s.dropArena(); err != nil {
 			return err
 		}
-		old := s.arena
-		s.arena = larger
-		s.arenas++
-		if err := s.heap.Free(old); err != nil {
-			return err
+		var err error
+		// Shapes that have grown tend to go on growing, and untouched pages are free.
+		if s.arena, err = s.arenaHeap.Alloc(size + size/4); err != nil {
+			return fmt.Errorf("%w: %w", exec.ErrMemory, err)
 		}
 	}
 	for i, w := range s.machine.workers {
-		w.scratch = ir.Elements[float32](s.arena.Data[shared+i*scratch:][:scratch])
+		own := s.arena.Data[n.shared+i*n.workerBytes():][:n.workerBytes()]
+		w.slots, w.scratch = own[:n.slots*slotBytes], ir.Elements[float32](own[n.slots*slotBytes:])
+		if len(w.registers) < n.registers {
+			w.registers = make([]matrix, n.registers, n.registers+4) // the excess keeps workers off each other's cache lines
+		}
 	}
 	return nil
+}
+
+func (s *session) dropArena() error {
+	old := s.arena
+	s.arena = pages.Block{}
+	s.arenas++
+	return s.arenaHeap.Free(old)
 }
 
 func (s *session) Alloc(int) (exec.Memory, error) {

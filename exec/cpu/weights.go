@@ -4,13 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"runtime/debug"
 
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/pages"
-	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 )
+
+// form is how a kernel wants an operand: converted to a type and a layout, and then perhaps packed.
+type form struct {
+	dtype   ir.DType
+	layout  layout
+	packing packing
+}
 
 // weightKey names one constant in one form.
 type weightKey struct {
@@ -18,93 +26,180 @@ type weightKey struct {
 	form     form
 }
 
-// form is everything that decides how a constant is prepared. The zero form is the constant as it is.
-type form struct {
-	name  string
-	sizes [8]int
-}
-
 // weight is a prepared constant, which a session's programs share.
 type weight struct {
-	data  []byte
-	block pages.Block // unless data is the constant's own memory
-	users int
+	data   []byte
+	block  pages.Block // unless data is the constant's own memory
+	origin *ir.Constant
+	users  int
 }
 
 // weightUse is a program's hold on a weight.
 type weightUse struct {
-	key      weightKey
-	constant *ir.Constant
-	buffer   buffer
-	// prepare returns the job that makes the weight from the constant, and its scratch floats per worker.
-	prepare func(from source, to *buffer) (job, int)
-	held    bool
+	tensor
+	key    weightKey
+	source *ir.Constant
+	held   *weight
 }
 
-// source is the memory of a constant or a value that is being prepared.
-type source struct {
-	*buffer
-	dtype ir.DType
+// inPlace reports whether the weight is the constant's own memory.
+func (u *weightUse) inPlace() bool {
+	return stored(u.source) != nil && u.key.form == form{dtype: u.source.DType}
+}
+
+// stored returns the stored constant that c is, or is a view of, or else nil.
+func stored(c *ir.Constant) *ir.Constant {
+	for c.Recipe != nil {
+		if _, view := c.Recipe.Op.(ir.View); !view {
+			return nil
+		}
+		c = c.Recipe.Inputs[0]
+	}
+	return c
+}
+
+// prepared returns a value in a form. That costs a constant nothing at run time.
+func (b *builder) prepared(v *ir.Value, f form) *tensor {
+	if c := v.Storage().Const; c != nil {
+		return b.weight(c, f)
+	}
+	t := b.convert(b.input(v), f.dtype, f.layout)
+	if f.packing == (packing{}) {
+		return t
+	}
+	packed := b.temporary(ir.Float32, f.packing.size(b.Kernels), plain)
+	b.pack(packed, t, f.packing)
+	return packed
+}
+
+func (b *builder) weight(c *ir.Constant, f form) *tensor {
+	key := weightKey{c.Key, f}
+	if t := b.weights[key]; t != nil {
+		return t
+	}
+	use := &weightUse{key: key, source: c}
+	use.dtype, use.layout, use.size = f.dtype, f.layout, c.Shape.Len()*f.dtype.Size()
+	if f.packing != (packing{}) {
+		use.size = f.packing.size(b.Kernels) * floatSize
+	} else if use.inPlace() {
+		use.constant = stored(c)
+	}
+	b.weights[key], b.program.weights = &use.tensor, append(b.program.weights, use)
+	return &use.tensor
 }
 
 func (p *program) acquireWeights(ctx context.Context) error {
 	s := p.session
-	defer runtime.KeepAlive(s)
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	for _, use := range p.weights {
 		w := s.weights[use.key]
 		if w == nil {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
 			var err error
-			if w, err = s.prepare(use); err != nil {
-				return fmt.Errorf("preparing %v weights: %w", use.constant.Type, err)
+			if w, err = s.prepare(ctx, use); err != nil {
+				return fmt.Errorf("preparing %v weights: %w", use.source.Type, err)
 			}
 			s.weights[use.key] = w
-			s.prepared++
 		}
 		w.users++
-		use.buffer.data, use.held = w.data, true
+		use.data, use.held = w.data, w
 	}
 	return nil
-}
-
-func (s *session) prepare(use *weightUse) (*weight, error) {
-	contents, err := ref.Load(use.constant)
-	if err != nil {
-		return nil, err
-	}
-	if use.prepare == nil {
-		return &weight{data: contents.Data}, nil
-	}
-	block, err := s.heap.Alloc(use.buffer.size)
-	if err != nil {
-		return nil, err
-	}
-	job, scratch := use.prepare(source{&buffer{data: contents.Data}, contents.DType}, &buffer{data: block.Data})
-	if err = s.reserve(0, scratchBytes(scratch)); err == nil {
-		err = runTask(job, s.machine)
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.heap.Free(block))
-	}
-	if origin := use.constant.Origin; origin != nil && origin.Evict != nil {
-		origin.Evict()
-	}
-	return &weight{data: block.Data, block: block}, nil
 }
 
 func (p *program) releaseWeights() error {
 	var err error
 	for _, use := range p.weights {
-		if !use.held {
+		if use.held == nil {
 			continue
 		}
-		w := p.session.weights[use.key]
-		if w.users--; w.users == 0 {
+		if use.held.users--; use.held.users == 0 {
 			delete(p.session.weights, use.key)
-			err = errors.Join(err, p.session.heap.Free(w.block))
+			err = errors.Join(err, p.session.heap.Free(use.held.block))
+		}
+	}
+	return err
+}
+
+// prepare makes a weight by lowering and running a small program of its own.
+func (s *session) prepare(ctx context.Context, use *weightUse) (*weight, error) {
+	if use.inPlace() {
+		return &weight{data: use.constant.Data, origin: use.constant}, nil
+	}
+	block, err := s.heap.Alloc(use.size)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", exec.ErrMemory, err)
+	}
+	k := kitchen{builder: builder{machine: s.machine, program: &program{session: s}}}
+	to := &tensor{data: block.Data, size: use.size, dtype: use.dtype, layout: use.layout}
+	if err = k.cook(to, use.source, use.key.form); err == nil {
+		err = k.serve(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.heap.Free(block))
+	}
+	s.prepared++
+	return &weight{data: block.Data, block: block}, nil
+}
+
+// kitchen lowers the recipe of a constant, and what turns the constant into a weight.
+type kitchen struct {
+	builder
+	ingredients []*ir.Constant // the stored ones
+}
+
+// Recipes are followed this deep. What lies beneath is seldom large, and is left to the reference kernels.
+const recipeDepth = 4
+
+func (k *kitchen) cook(to *tensor, c *ir.Constant, f form) error {
+	t, err := k.contents(c, recipeDepth)
+	if err != nil {
+		return err
+	}
+	if f.packing == (packing{}) {
+		k.copyTensor(to, t)
+	} else {
+		k.pack(to, k.convert(t, f.dtype, f.layout), f.packing)
+	}
+	return nil
+}
+
+func (k *kitchen) contents(c *ir.Constant, depth int) (*tensor, error) {
+	if s := stored(c); s != nil {
+		k.ingredients = append(k.ingredients, s)
+		return &tensor{data: s.Data, size: c.Bytes(), dtype: c.DType}, nil
+	}
+	inputs := c.Recipe.Inputs
+	if _, view := c.Recipe.Op.(ir.View); view && depth > 0 {
+		return k.contents(inputs[0], depth-1)
+	}
+	m, elementwise := core.AsMap(c.Recipe.Op, lo.Map(inputs, func(c *ir.Constant, _ int) ir.Type { return c.Type }), c.Type)
+	if !elementwise || depth == 0 {
+		k.ingredients = append(k.ingredients, inputs...)
+		loaded, err := exec.Load(c)
+		if err != nil {
+			return nil, err
+		}
+		return &tensor{data: loaded.Data, size: c.Bytes(), dtype: c.DType}, nil
+	}
+	in := make([]*tensor, len(inputs))
+	for i, input := range inputs {
+		var err error
+		if in[i], err = k.contents(input, depth-1); err != nil {
+			return nil, err
+		}
+	}
+	out := k.temporary(c.DType, c.Shape.Len(), plain)
+	k.mapTo(out, core.Dense(m.Shape), m, in)
+	return out, nil
+}
+
+// serve runs what was lowered, and gives the pages of the ingredients back to the system.
+func (k *kitchen) serve(ctx context.Context) error {
+	k.planArena()
+	k.program.regions = []region{{steps: k.steps}}
+	err := k.program.Run(ctx, 0, nil)
+	for _, c := range k.ingredients {
+		if c.Origin != nil && c.Origin.Evict != nil {
+			c.Origin.Evict()
 		}
 	}
 	return err

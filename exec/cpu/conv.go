@@ -1,0 +1,177 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+func (b *builder) conv(op core.Conv) {
+	x, weights := b.node.Inputs[0], b.node.Inputs[1]
+	if isDepthwise(op, weights.Shape) && len(x.Shape) <= 4 {
+		b.depthwise(op)
+	} else if tile := b.winogradTile(op); tile > 0 {
+		b.winogradConv(op, tile)
+	} else {
+		b.directConv(op)
+	}
+}
+
+// readsPlanes reports whether a node is a convolution that takes its input in the plain layout. With so few
+// channels, as in a picture, a row of the kernel is as long a run as they are, and transposing would not pay.
+func readsPlanes(n *ir.Node) bool {
+	op, isConv := n.Op.(core.Conv)
+	if !isConv {
+		return false
+	}
+	kernel := n.Inputs[1].Shape
+	last := len(kernel) - 1
+	return op.Groups == 1 && kernel[1] <= 4 && kernel[last] >= kernel[1] && op.Window.Dilations[last-2] == 1
+}
+
+// directForm is the form of a convolution's weights for a product whose rows are the windows of its input.
+func directForm(n *ir.Node, groups int) form {
+	shape := n.Inputs[1].Shape
+	depth, filters := shape[1:].Len(), shape[0]/groups
+	f := form{dtype: ir.Float32, packing: packing{
+		count: groups, depth: depth, columns: filters, matrixStride: filters * depth, depthStride: 1, columnStride: depth,
+	}}
+	if !readsPlanes(n) {
+		f.layout = imageLayout(shape)
+	}
+	return f
+}
+
+func (b *builder) directConv(op core.Conv) {
+	n, window := b.node, op.Window
+	kernel, out := n.Inputs[1].Shape, n.Outputs[0].Shape
+	k := &product{groups: op.Groups, groupStride: kernel[1], rows: out.Len() / out[1]}
+	var strides []int
+	k.a, strides = b.paddedInput(window, !readsPlanes(n))
+	k.packed = b.prepared(n.Inputs[1], directForm(n, op.Groups))
+
+	k.rowShape, k.rowStrides = slices.Concat(out[:1], out[2:]), slices.Concat(strides[:1], strides[2:])
+	taps, tapStrides := slices.Clone(kernel[1:]), slices.Clone(strides[1:])
+	for axis := range window.Strides {
+		k.rowStrides[1+axis] *= window.Strides[axis]
+		tapStrides[1+axis] *= window.Dilations[axis]
+	}
+	if even, ok := (core.Access{Strides: k.rowStrides}).Reshape(k.rowShape, ir.Shape{k.rows}); ok {
+		k.rowShape, k.rowStride = nil, even.Strides[0]
+	}
+	if !readsPlanes(n) {
+		taps, tapStrides = append(taps[1:], taps[0]), append(tapStrides[1:], tapStrides[0])
+	}
+	k.segments, k.depth = segmentsOf(taps, tapStrides)
+	k.epilogue = b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true, takes: biasResidualAndClamp})
+	b.multiply(k)
+}
+
+// segmentsOf cuts a window into the longest runs of adjacent elements, and returns their offsets and length.
+func segmentsOf(shape ir.Shape, strides []int) (offsets []int, depth int) {
+	depth = 1
+	for last := len(shape) - 1; last >= 0 && (shape[last] == 1 || strides[last] == depth); last-- {
+		depth, shape = depth*shape[last], shape[:last]
+	}
+	offsets = make([]int, shape.Len())
+	for i := range offsets {
+		offsets[i] = offsetAt(i, shape, strides)
+	}
+	return offsets, depth
+}
+
+// paddedInput returns the current node's image within a window's padding, and the strides of its axes.
+func (b *builder) paddedInput(window core.Window, toEnd bool) (*tensor, []int) {
+	x, l := b.node.Inputs[0], plain
+	shape, before, after := x.Shape, append([]int{0, 0}, window.Before...), append([]int{0, 0}, window.After...)
+	if toEnd {
+		l, shape, before, after = imageLayout(shape), channelsToEnd(shape), channelsToEnd(before), channelsToEnd(after)
+	}
+	t, padded := b.floatInput(x, l), slices.Clone(shape)
+	for axis := range padded {
+		padded[axis] += before[axis] + after[axis]
+	}
+	if padded.Len() > shape.Len() {
+		inner := t
+		t = b.temporary(ir.Float32, padded.Len(), plain)
+		b.surround(t, inner, nil, shape, padded, before)
+	}
+	strides := padded.Strides()
+	if last := len(strides) - 1; toEnd {
+		strides = slices.Concat(strides[:1], strides[last:], strides[1:last])
+	}
+	return t, strides
+}
+
+// scatterer sums the products of a transposed convolution into one line of its result per unit.
+type scatterer struct {
+	*epilogue
+	products        *tensor // [batch, input spatial..., groups, kernel..., filters]
+	window          core.Window
+	in, kernel, out ir.Shape // spatial
+	groups          int
+}
+
+func (b *builder) convTranspose(op core.ConvTranspose) {
+	x, weights, out := b.node.Inputs[0], b.node.Inputs[1], b.node.Outputs[0].Shape
+	depth, columns, pixels := x.Shape[1]/op.Groups, weights.Shape[1:].Len(), x.Shape.Len()/x.Shape[1]
+	products := b.temporary(ir.Float32, pixels*op.Groups*columns, plain)
+	b.multiply(&product{
+		epilogue: &epilogue{out: products, columns: op.Groups * columns},
+		a:        b.floatInput(x, imageLayout(x.Shape)),
+		packed: b.prepared(weights, form{ir.Float32, imageLayout(weights.Shape), packing{
+			count: op.Groups, depth: depth, columns: columns, matrixStride: depth * columns, depthStride: columns, columnStride: 1,
+		}}),
+		groups: op.Groups, groupStride: depth, rows: pixels, rowStride: x.Shape[1], depth: depth,
+	})
+	k := &scatterer{
+		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true}),
+		products: products, window: op.Window, in: x.Shape[2:], kernel: weights.Shape[2:], out: out[2:], groups: op.Groups,
+	}
+	b.emit(job{k, out[0] * out[2:len(out)-1].Len(), 3 * products.elements() / b.Lanes})
+}
+
+func (k *scatterer) do(w *worker, line int) {
+	last := len(k.out) - 1
+	width, filters := k.out[last], k.columns/k.groups
+	sums, pixelStride := k.epilogue.out.floats()[line*width*k.columns:][:width*k.columns], k.columns*k.kernel.Len()
+	clear(sums)
+	stride, args := k.window.Strides[last], &w.elementwise
+	for tapLine := range k.kernel[:last].Len() {
+		source, ok := k.sourceLine(line, tapLine)
+		for tap := 0; ok && tap < k.kernel[last]; tap++ {
+			start := tap*k.window.Dilations[last] - k.window.Before[last]
+			first, end := inside(start, stride, k.in[last], width)
+			for group := 0; first < end && group < k.groups; group++ {
+				from := (source*k.in[last]+first)*pixelStride + (group*k.kernel.Len()+tapLine*k.kernel[last]+tap)*filters
+				to := floatMatrix(sums, (start+first*stride)*k.columns+group*filters, stride*k.columns, 1)
+				args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, end-first, filters
+				args.In[0], args.In[1] = to.operand(), matrix{k.products.data, from, pixelStride, 1}.operand()
+				w.Map[core.Add](args)
+			}
+		}
+	}
+	k.finish(w, line*width, 0, extent{width, k.columns})
+}
+
+// sourceLine returns the line of the input that a line of the kernel carries to a line of the output, if there is one.
+func (k *scatterer) sourceLine(line, tapLine int) (source int, ok bool) {
+	place := 1
+	for axis := len(k.out) - 2; axis >= 0; axis-- {
+		stride := k.window.Strides[axis]
+		reach := line%k.out[axis] + k.window.Before[axis] - tapLine%k.kernel[axis]*k.window.Dilations[axis]
+		if reach < 0 || reach%stride != 0 || reach/stride >= k.in[axis] {
+			return 0, false
+		}
+		source += reach / stride * place
+		line, tapLine, place = line/k.out[axis], tapLine/k.kernel[axis], place*k.in[axis]
+	}
+	return source + line*place, true
+}
+
+// inside returns the range of the i below count for which start + i×step is from zero up to size.
+func inside(start, step, count, size int) (first, end int) {
+	first = min(ceilDiv(max(-start, 0), step), count)
+	return first, max(first, min(ceilDiv(max(size-start, 0), step), count))
+}

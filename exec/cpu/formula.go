@@ -1,0 +1,211 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// A formula works on blocks of at most this many elements, so that a few registers fit the first cache.
+const blockElements = 2048
+
+// slotBytes is the room for one register. Integers are held as int64, and all else, bools too, as float32.
+const slotBytes = blockElements * 8
+
+// formula is the steps of a [core.Map], compiled to run on one block at a time.
+// Register i below the number of inputs starts as input i.
+type formula struct {
+	code      []instruction
+	result    int      // the register that holds it
+	dtype     ir.DType // of the result
+	registers int
+	slots     int
+}
+
+type opcode uint8
+
+const (
+	opLoad    opcode = iota // widens an input that cannot be used where it is
+	opFloat                 // applies fn to floats
+	opInteger               // applies fn to integers
+	opConvert               // from dtype to target
+)
+
+type instruction struct {
+	opcode   opcode
+	fn       core.Fn
+	arity    uint8
+	dtype    ir.DType // of the last operand
+	target   ir.DType // of the result
+	args     [3]int
+	register int // that it fills
+	slot     int // where that register is kept
+}
+
+// hasFormula reports whether a formula can compute steps, whose registers have these types.
+func hasFormula(steps []core.Step, dtypes []ir.DType) bool {
+	if len(steps) == 0 {
+		return true
+	}
+	for _, step := range steps {
+		if dtypes[step.Args[len(step.Args)-1]].IsInteger() && step.Fn == core.Pow {
+			return false
+		}
+	}
+	return !slices.Contains(dtypes, ir.Float64) && !slices.Contains(dtypes, ir.Uint64)
+}
+
+// compiler turns steps into a formula.
+type compiler struct {
+	formula
+	inputs []view
+	dtypes []ir.DType
+	loaded []bool
+}
+
+// compileFormula takes inputs whose last two strides are those of a block's rows and columns.
+func compileFormula(steps []core.Step, dtypes []ir.DType, inputs []view) formula {
+	c := compiler{inputs: inputs, dtypes: dtypes, loaded: make([]bool, len(inputs))}
+	c.result, c.dtype, c.registers = len(dtypes)-1, dtypes[len(dtypes)-1], len(dtypes)
+	for i, step := range steps {
+		c.step(step, len(inputs)+i)
+	}
+	c.assignSlots()
+	return c.formula
+}
+
+func (c *compiler) step(step core.Step, register int) {
+	in := instruction{
+		opcode: opFloat, fn: step.Fn, arity: uint8(len(step.Args)), register: register,
+		dtype: c.dtypes[step.Args[len(step.Args)-1]], target: c.dtypes[register],
+	}
+	copy(in.args[:], step.Args)
+	for _, arg := range step.Args {
+		c.load(arg)
+	}
+	switch {
+	case step.Fn == core.Convert:
+		in.opcode = opConvert
+	case in.dtype.IsInteger():
+		in.opcode = opInteger
+	case step.Fn == core.Pow:
+		c.power(&in)
+	}
+	c.code = append(c.code, in)
+}
+
+// power replaces the commonest constant powers by cheaper functions.
+func (c *compiler) power(in *instruction) {
+	base := in.args[0]
+	if in.args[1] >= len(c.inputs) {
+		return
+	}
+	switch exponent, known := c.inputs[in.args[1]].scalar(); {
+	case !known:
+	case exponent == 0.5:
+		in.fn, in.arity = core.Sqrt, 1
+	case exponent == -1:
+		in.fn, in.arity = core.Recip, 1
+	case exponent == 2:
+		in.fn, in.args[1] = core.Mul, base
+	case exponent == 3:
+		in.fn, in.args[1] = core.Mul, c.registers
+		c.code = append(c.code, instruction{
+			opcode: opFloat, fn: core.Mul, arity: 2, args: [3]int{base, base}, register: c.registers,
+		})
+		c.registers++
+	}
+}
+
+func (c *compiler) load(register int) {
+	if register >= len(c.inputs) || c.loaded[register] {
+		return
+	}
+	c.loaded[register] = true
+	v := c.inputs[register]
+	if step := v.Strides[len(v.Strides)-1]; v.dtype != ir.Float32 || step != 0 && step != 1 {
+		c.code = append(c.code, instruction{opcode: opLoad, dtype: v.dtype, register: register})
+	}
+}
+
+// assignSlots gives each result a slot that no register still in use has, its own operands included.
+func (c *compiler) assignSlots() {
+	type use struct{ lastReader, slot int }
+	uses := make([]use, c.registers)
+	for i, in := range c.code {
+		for _, arg := range in.args[:in.arity] {
+			uses[arg].lastReader = i
+		}
+	}
+	var free []int
+	for i := range c.code {
+		in := &c.code[i]
+		if last := len(free) - 1; last >= 0 {
+			in.slot, free = free[last], free[:last]
+		} else {
+			in.slot = c.slots
+			c.slots++
+		}
+		uses[in.register].slot = in.slot + 1
+		for _, arg := range in.args[:in.arity] {
+			if u := &uses[arg]; u.lastReader == i && u.slot > 0 {
+				free, u.slot = append(free, u.slot-1), 0
+			}
+		}
+	}
+}
+
+// slot returns the room for a register. Slot -1 is for use within one instruction.
+func (w *worker) slot(index int, e extent) matrix {
+	return matrix{w.slots[(index+1)*slotBytes:][:slotBytes], 0, e.columns, 1}
+}
+
+// run computes a block from the inputs in the worker's first registers. Out may be one of them.
+func (f *formula) run(w *worker, out matrix, e extent) {
+	if len(f.code) == 0 {
+		w.copyBlock(out, w.registers[f.result], f.dtype.Size(), e)
+		return
+	}
+	for i := range f.code {
+		in := &f.code[i]
+		if in.opcode == opFloat && i == len(f.code)-1 && f.dtype == ir.Float32 && out.columnStride == 1 {
+			w.applyFloat(in, out, e)
+			return
+		}
+		to := w.slot(in.slot, e)
+		switch in.opcode {
+		case opLoad:
+			to = w.load(to, w.registers[in.register], in.dtype, e)
+		case opFloat:
+			w.applyFloat(in, to, e)
+		case opInteger:
+			w.applyInteger(in, to, e)
+		case opConvert:
+			w.convert(to, w.registers[in.args[0]], in.dtype, in.target, e)
+		}
+		w.registers[in.register] = to
+	}
+	w.narrow(out, w.registers[f.result], f.dtype, e)
+}
+
+// load widens a block. A repeated float is converted only once.
+func (w *worker) load(to, from matrix, dtype ir.DType, e extent) matrix {
+	if !dtype.IsInteger() && from.rowStride == 0 {
+		to.rowStride, e.rows = 0, 1
+	}
+	if !dtype.IsInteger() && from.columnStride == 0 {
+		to.columnStride, e.columns = 0, 1
+	}
+	w.widen(to, from, dtype, e)
+	return to
+}
+
+func (w *worker) applyFloat(in *instruction, to matrix, e extent) {
+	args := &w.elementwise
+	args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, e.rows, e.columns
+	for i, arg := range in.args[:in.arity] {
+		args.In[i] = w.registers[arg].operand()
+	}
+	w.Map[in.fn](args)
+}

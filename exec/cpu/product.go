@@ -1,0 +1,196 @@
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// The most rows in a unit of a product.
+const maxBlockRows = 288
+
+// product multiplies rows that it reads in place by packed matrices. It is both MatMul and Conv.
+//
+// Its result has a band of rows for each batch, and a band of columns for each group. A unit is one panel
+// by one block of rows.
+type product struct {
+	*epilogue
+	a, packed *tensor
+
+	batch               ir.Shape
+	aBatch, packedBatch []int // the strides of the batch's axes, in elements of a and in packed matrices
+	groups, groupStride int
+
+	rows int // in a batch
+	// The rows of a are rowStride apart, unless they are the positions of rowShape, with rowStrides.
+	rowStride  int
+	rowShape   ir.Shape
+	rowStrides []int
+	// A row is runs of depth elements, at these offsets.
+	segments []int
+	depth    int
+
+	panels    panels
+	rowBlocks int
+	// A pass takes so many segments, or else so much of the depth of one, that its part of a panel stays in the cache.
+	passSegments, passDepth int
+}
+
+func (b *builder) matMul(op core.MatMul) {
+	left, right := b.node.Inputs[0], b.node.Inputs[1]
+	rows, depth, columns := op.Sizes(left.Shape, right.Shape)
+	rank := len(left.Shape) - 2
+	k := &product{rows: rows, depth: depth, rowStride: depth}
+
+	if op.TransA {
+		k.a = b.floatInput(left, channelsLast(depth, rows))
+	} else {
+		k.a = b.floatInput(left, plain)
+	}
+	k.packed = b.packRight(right, op.TransB)
+	if right.Shape[:rank].Len() == 1 {
+		k.rows *= left.Shape[:rank].Len()
+	} else {
+		k.batch = b.node.Outputs[0].Shape[:rank]
+		k.aBatch = core.Broadcast(left.Shape, append(k.batch[:rank:rank], 1, 1)).Strides
+		k.packedBatch = core.Broadcast(right.Shape[:rank], k.batch).Strides
+	}
+	k.epilogue = b.epilogue(op.Epilogue, resultMatrix{columns: columns, takes: biasResidualAndClamp})
+	b.multiply(k)
+}
+
+// packRight packs the right operand of a MatMul. A constant that is a transpose or a slice of another,
+// as tied embeddings are, is packed straight from that one.
+func (b *builder) packRight(v *ir.Value, transposed bool) *tensor {
+	rank := len(v.Shape) - 2
+	shape := ir.Shape{v.Shape[:rank].Len(), v.Shape[rank], v.Shape[rank+1]}
+	read, source := core.Dense(shape), v.Storage().Const
+	if source != nil {
+		source, read = seeThrough(source, shape, read)
+	}
+	p := packing{
+		count: shape[0], depth: shape[1], columns: shape[2],
+		offset: read.Offset, matrixStride: read.Strides[0], depthStride: read.Strides[1], columnStride: read.Strides[2],
+	}
+	if transposed {
+		p.depth, p.columns, p.depthStride, p.columnStride = p.columns, p.depth, p.columnStride, p.depthStride
+	}
+	if source != nil {
+		return b.weight(source, form{dtype: ir.Float32, packing: p})
+	}
+	return b.prepared(v, form{dtype: ir.Float32, packing: p})
+}
+
+// seeThrough returns the constant that c is a strided copy of, and how to read it over shape, or else c and dense.
+func seeThrough(c *ir.Constant, shape ir.Shape, dense core.Access) (*ir.Constant, core.Access) {
+	for inner := c; inner.Recipe != nil; inner = inner.Recipe.Inputs[0] {
+		if op, strided := inner.Recipe.Op.(core.Strided); strided {
+			if read, ok := op.Read.Reshape(op.Shape, shape); ok {
+				return inner.Recipe.Inputs[0], read
+			}
+		}
+		if _, view := inner.Recipe.Op.(ir.View); !view {
+			break
+		}
+	}
+	return c, dense
+}
+
+// multiply divides a product into units and passes, and emits it.
+func (b *builder) multiply(k *product) {
+	k.groups = max(k.groups, 1)
+	if k.segments == nil {
+		k.segments = []int{0}
+	}
+	k.panels = panelsOf(b.Kernels, k.columns/k.groups)
+	deepest := b.cache / 4 / (b.PanelWidth * floatSize)
+	k.passDepth = ceilDiv(k.depth, ceilDiv(k.depth, deepest))
+	k.passSegments = max(deepest/k.depth, 1)
+
+	// Weights that stay in the cache meet few rows at a time, which then stay there too.
+	// Others are fetched again for each block of rows, so blocks are tall.
+	weights, height := k.groups*k.panels.width()*k.depth*len(k.segments), maxBlockRows
+	if weights*floatSize <= b.cache/2 {
+		height = 8 * b.TileRows
+	}
+	across := k.batch.Len() * k.groups * k.panels.count
+	k.rowBlocks = ceilDiv(k.rows, height)
+	if b.threads > 1 {
+		k.rowBlocks = max(k.rowBlocks, min(ceilDiv(unitsPerThread*b.threads, across), ceilDiv(k.rows, 4*b.TileRows)))
+	}
+	const fetch = 3 // reading the weights takes as long as multiplying this many rows by them
+	b.emit(job{k, across * k.rowBlocks, k.batch.Len() * (k.rows + fetch) * (weights / b.Lanes)})
+}
+
+// With this many units for each thread, none waits long for another at the end.
+const unitsPerThread = 3
+
+func (k *product) do(w *worker, unit int) {
+	across := k.groups * k.panels.count
+	block, group, p := unit/across, unit%across/k.panels.count, k.panels.at(unit%k.panels.count)
+	batch := block / k.rowBlocks
+	first, end := k.rowBlock(w, block%k.rowBlocks)
+
+	args, start := &w.product, offsetAt(batch, k.batch, k.aBatch)+group*k.groupStride
+	if k.rowShape == nil {
+		start += first * k.rowStride
+		args.RowOffsets, args.AStride = nil, k.rowStride
+	} else if args.RowOffsets = &w.rowOffsets[0]; !w.holds(block) {
+		fillOffsets(w.rowOffsets[:end-first], first, k.rowShape, k.rowStrides)
+	}
+	matrix := offsetAt(batch, k.batch, k.packedBatch) + group
+	weights := k.packed.floats()[(matrix*k.panels.width()+p.first)*k.depth*len(k.segments):]
+	row, column, size := batch*k.rows+first, group*k.panels.columns+p.first, extent{end - first, p.columns}
+
+	k.aim(&args.Finish, row, column)
+	args.Accumulate = false
+	for segment := 0; segment < len(k.segments); segment += k.passSegments {
+		args.SegmentOffsets, args.Segments = &k.segments[segment], min(k.passSegments, len(k.segments)-segment)
+		for done := 0; done < k.depth; done += k.passDepth {
+			args.A, args.Depth = &k.a.floats()[start+done], min(k.passDepth, k.depth-done)
+			if segment+args.Segments == len(k.segments) && done+args.Depth == k.depth {
+				k.arm(&args.Finish, row, column)
+			}
+			weights = w.multiply(weights, p, size.rows)
+			args.Accumulate = true
+		}
+	}
+	k.finish(w, row, column, size)
+}
+
+// rowBlock returns the rows of a block, which is whole tiles unless it is the last.
+func (k *product) rowBlock(w *worker, index int) (first, end int) {
+	first, end = part(index, k.rowBlocks, ceilDiv(k.rows, w.TileRows))
+	return first * w.TileRows, min(end*w.TileRows, k.rows)
+}
+
+// multiply runs the worker's product on the start of packed, fetches what follows meanwhile, and returns that.
+func (w *worker) multiply(packed []float32, p panel, rows int) []float32 {
+	args := &w.product
+	used := args.Segments * args.Depth * p.width
+	args.B, args.Ahead = &packed[0], uintptr(unsafe.Pointer(&packed[0]))+uintptr(used*floatSize)
+	w.Multiply(args, rows, p.columns)
+	return packed[used:]
+}
+
+// multiplyPlain sets a panel of out to the product of a and the start of packed, and returns what follows that.
+func (w *worker) multiplyPlain(out, a matrix, packed []float32, p panel, rows, depth int) []float32 {
+	args := &w.product
+	args.Out, args.OutStride, args.A, args.AStride = out.first(), out.rowStride, a.first(), a.rowStride
+	args.Bias, args.Residual, args.RowOffsets, args.Clamp, args.Accumulate = nil, nil, nil, false, false
+	args.SegmentOffsets, args.Segments, args.Depth = &w.origin, 1, depth
+	return w.multiply(packed, p, rows)
+}
+
+// fillOffsets lists the offsets of consecutive positions of shape, from position first on.
+func fillOffsets(offsets []int, first int, shape ir.Shape, strides []int) {
+	last := len(shape) - 1
+	for len(offsets) > 0 {
+		start, run := offsetAt(first, shape, strides), min(len(offsets), shape[last]-first%shape[last])
+		for i := range offsets[:run] {
+			offsets[i] = start + i*strides[last]
+		}
+		offsets, first = offsets[run:], first+run
+	}
+}

@@ -1,0 +1,101 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// lines is a tensor [outer, length, inner] as the lines along its middle axis. A unit is some of them.
+type lines struct {
+	in, out       *tensor
+	length, inner int
+	count, units  int
+}
+
+func linesOf(in, out *tensor, length, inner int) lines {
+	count := in.elements() / length
+	return lines{in, out, length, inner, count, min(count, ceilDiv(in.elements(), blockElements))}
+}
+
+// start returns the offset of a line's first element.
+func (l *lines) start(line int) int { return line/l.inner*l.length*l.inner + line%l.inner }
+
+// runningSum is CumSum for elements of type T, which it adds up as a Sum.
+type runningSum[T int32 | int64 | float32, Sum int64 | float64] struct {
+	lines
+	op core.CumSum
+}
+
+func (b *builder) cumSum(op core.CumSum) bool {
+	x := b.node.Inputs[0]
+	if x.DType != ir.Float32 && x.DType != ir.Int32 && x.DType != ir.Int64 {
+		return false
+	}
+	in := b.prepared(x, form{dtype: x.DType})
+	l := linesOf(in, b.result(b.node.Outputs[0], plain), x.Shape[op.Axis], x.Shape[op.Axis+1:].Len())
+	var k kernel = &runningSum[float32, float64]{l, op}
+	switch x.DType {
+	case ir.Int32:
+		k = &runningSum[int32, int64]{l, op}
+	case ir.Int64:
+		k = &runningSum[int64, int64]{l, op}
+	}
+	b.emit(job{k, l.units, 2 * in.elements()})
+	return true
+}
+
+func (k *runningSum[T, Sum]) do(_ *worker, unit int) {
+	in, out := ir.Elements[T](k.in.data), ir.Elements[T](k.out.data)
+	for line, end := part(unit, k.units, k.count); line < end; line++ {
+		i, step := k.start(line), k.inner
+		if k.op.Reverse {
+			i, step = i+(k.length-1)*step, -step
+		}
+		var sum Sum
+		for range k.length {
+			out[i] = T(sum)
+			if sum += Sum(in[i]); !k.op.Exclusive {
+				out[i] = T(sum)
+			}
+			i += step
+		}
+	}
+}
+
+// extremeFinder is ArgMax, or with a negative sign ArgMin. The first NaN beats every number.
+type extremeFinder struct {
+	lines
+	sign float32
+}
+
+func (b *builder) scanReduce(op core.Reduce) bool {
+	if op.Kind != core.ReduceArgMax && op.Kind != core.ReduceArgMin {
+		return false
+	}
+	x := b.node.Inputs[0]
+	length, inner, l := x.Shape[op.From:op.To].Len(), x.Shape[op.To:].Len(), plain
+	if along := channelsLast(length, inner); along != plain && along == b.layoutOf(x) {
+		l, inner = along, 1
+	}
+	k := &extremeFinder{linesOf(b.floatInput(x, l), b.result(b.node.Outputs[0], plain), length, inner), 1}
+	if op.Kind == core.ReduceArgMin {
+		k.sign = -1
+	}
+	b.emit(job{k, k.units, 2 * x.Shape.Len()})
+	return true
+}
+
+func (k *extremeFinder) do(_ *worker, unit int) {
+	for line, end := part(unit, k.units, k.count); line < end; line++ {
+		in := k.in.floats()[k.start(line):]
+		best, top := 0, in[0]*k.sign
+		for i := 1; i < k.length && !math.IsNaN(float64(top)); i++ {
+			if x := in[i*k.inner] * k.sign; !(x <= top) {
+				best, top = i, x
+			}
+		}
+		ir.Elements[int64](k.out.data)[line] = int64(best)
+	}
+}

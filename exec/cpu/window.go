@@ -1,0 +1,132 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+// slide is how a window moves along one axis.
+type slide struct{ in, out, taps, stride, dilation, before, after int }
+
+// tapsAt returns where the window at a position starts, and the range of its taps that are inside the input.
+func (s slide) tapsAt(position int) (start, first, end int) {
+	start = position*s.stride - s.before
+	first, end = inside(start, s.dilation, s.taps, s.in)
+	return start, first, end
+}
+
+// paddedTapsAt counts the taps that are inside the input or its padding.
+func (s slide) paddedTapsAt(position int) int {
+	_, end := inside(position*s.stride, s.dilation, s.taps, s.before+s.in+s.after)
+	return end
+}
+
+// stretch is consecutive windows of a line that have the same taps inside the input.
+type stretch struct{ position, count, firstTap, taps, paddedTaps int }
+
+func (s slide) stretches() []stretch {
+	var all []stretch
+	lastWhole := min((s.before+s.in-(s.taps-1)*s.dilation-1)/s.stride, s.out-1)
+	for position := 0; position < s.out; {
+		_, first, end := s.tapsAt(position)
+		next := stretch{position, 1, first, end - first, s.paddedTapsAt(position)}
+		if next.taps == s.taps {
+			next.count = lastWhole - position + 1
+		}
+		all, position = append(all, next), position+next.count
+	}
+	return all
+}
+
+// windows is a depthwise convolution or a pooling of a channels-last image. It leaves out the taps that
+// are on the padding, so it needs no padded copy. A unit is one line of the result.
+type windows struct {
+	*epilogue
+	in, weights *tensor
+	kind        core.PoolKind // without weights
+	down, along slide
+	stretches   []stretch
+}
+
+func (b *builder) depthwise(op core.Conv) {
+	weights := b.node.Inputs[1]
+	b.slideWindows(op.Window, weights.Shape[2:], &windows{
+		weights:  b.floatInput(weights, channelsLast(op.Groups, weights.Shape[2:].Len())),
+		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: op.Groups, image: true, takes: biasAndClamp}),
+	})
+}
+
+func (b *builder) pooling(op core.Pool) bool {
+	if op.Kind == core.PoolArgMax || len(op.Size) > 2 {
+		return false
+	}
+	result := resultMatrix{columns: b.node.Inputs[0].Shape[1], image: true}
+	b.slideWindows(op.Window, op.Size, &windows{kind: op.Kind, epilogue: b.epilogue(core.Map{}, result)})
+	return true
+}
+
+func (b *builder) slideWindows(w core.Window, kernel ir.Shape, k *windows) {
+	x, out := b.node.Inputs[0], b.node.Outputs[0].Shape
+	along := func(axis int) slide {
+		return slide{x.Shape[2+axis], out[2+axis], kernel[axis], w.Strides[axis], w.Dilations[axis], w.Before[axis], w.After[axis]}
+	}
+	k.in, k.down, k.along = b.floatInput(x, imageLayout(x.Shape)), slide{1, 1, 1, 1, 1, 0, 0}, along(len(kernel)-1)
+	if len(kernel) == 2 {
+		k.down = along(0)
+	}
+	k.stretches = k.along.stretches()
+	b.emit(job{k, out[0] * k.down.out, out.Len() * (kernel.Len() + 2) / b.Lanes})
+}
+
+func (k *windows) do(w *worker, line int) {
+	image, y, channels := line/k.down.out, line%k.down.out, k.columns
+	top, firstRow, endRow := k.down.tapsAt(y)
+	row := image*k.down.in + top + firstRow*k.down.dilation
+
+	args := &w.window
+	args.Channels, args.TapRows, args.WeightRowStride = channels, endRow-firstRow, k.along.taps*channels
+	args.PixelStride, args.ColumnStride = k.along.stride*channels, k.along.dilation*channels
+	args.RowStride = k.down.dilation * k.along.in * channels
+	for _, s := range k.stretches {
+		k.arm(&args.Finish, line*k.along.out+s.position, 0)
+		if args.Pixels, args.TapColumns = s.count, s.taps; s.taps == 0 || args.TapRows == 0 {
+			k.doEmpty(w, line*k.along.out+s.position)
+			continue
+		}
+		column := s.position*k.along.stride - k.along.before + s.firstTap*k.along.dilation
+		args.In = &k.in.floats()[(row*k.along.in+column)*channels]
+		switch {
+		case k.weights != nil:
+			args.Weights = &k.weights.floats()[(firstRow*k.along.taps+s.firstTap)*channels]
+			w.Depthwise(args)
+		case k.kind == core.PoolMax:
+			w.WindowMax(args)
+		case k.kind == core.PoolMean:
+			args.Scale = 1 / float32(args.TapRows*s.taps)
+			w.WindowSum(args)
+		default:
+			args.Scale = 1 / float32(k.down.paddedTapsAt(y)*s.paddedTaps)
+			w.WindowSum(args)
+		}
+	}
+	k.finish(w, line*k.along.out, 0, extent{k.along.out, channels})
+}
+
+// doEmpty gives the results of windows that lie wholly on the padding.
+func (k *windows) doEmpty(w *worker, pixel int) {
+	var result float32
+	if k.weights == nil && k.kind == core.PoolMax {
+		result = float32(math.Inf(-1))
+	} else if k.weights == nil && k.kind == core.PoolMean {
+		result = float32(math.NaN())
+	}
+	out := k.out.floats()[pixel*k.columns:][:w.window.Pixels*k.columns]
+	for i := range out {
+		if out[i] = result; k.bias.tensor != nil {
+			out[i] = k.bias.floats()[k.bias.Offset+i%k.columns]
+		}
+		out[i] = min(max(out[i], k.low), k.high)
+	}
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"math"
+
+	"github.com/mmcloughlin/avo/operand"
+)
+
+func (e *emitter) rowKernels() {
+	emit := func(name string, body func(e *emitter, row, in, out integer)) {
+		e.function(name, "Rows", name, func(e *emitter) {
+			e.setTail(e.field("Columns"))
+			e.each("row", e.field("Count"), func(row integer) {
+				body(e, row, e.rowOf("In", row), e.rowOf("Out", row))
+			})
+		})
+	}
+	emit("Softmax", func(e *emitter, row, in, out integer) { e.softmax(row, in, out, false) })
+	emit("LogSoftmax", func(e *emitter, row, in, out integer) { e.softmax(row, in, out, true) })
+	emit("Normalize", func(e *emitter, _, in, out integer) { e.normalize(in, out) })
+	emit("RowSum", func(e *emitter, _, in, out integer) {
+		e.VMOVSS(e.mul(e.sumOf(in, nil), e.broadcast(e.field("Scale"))).AsX(), at(out))
+	})
+	emit("RowMax", func(e *emitter, _, in, out integer) {
+		e.VMOVSS(e.reduceRow(in, math.Inf(-1), e.max, nil).AsX(), at(out))
+	})
+	e.function("Transpose", "Rows", "Transpose", (*emitter).transpose)
+}
+
+func (e *emitter) rowOf(matrix string, row integer) integer {
+	return e.address(e.field(matrix), row, e.field(matrix+"Stride"))
+}
+
+// term turns a vector of a row, which lies offset bytes into it, into what is reduced.
+type term func(x vector, offset integer, partial bool) vector
+
+// reduceRow combines the terms of a row, or its elements if there is no term, and returns the result in every lane.
+func (e *emitter) reduceRow(row integer, identity float64, combine func(x, y vector) vector, f term) vector {
+	total := e.copy(e.constant(identity))
+	e.across(e.field("Columns"), func(offset integer, partial bool) {
+		x := e.load(indexed(row, offset), partial)
+		if f != nil {
+			x = f(x, offset, partial)
+		}
+		e.VMOVAPS(combine(total, e.fillTail(x, partial, identity)), total)
+	})
+	return e.fold(total, combine)
+}
+
+func (e *emitter) sumOf(row integer, f term) vector { return e.reduceRow(row, 0, e.add, f) }
+
+func (e *emitter) mapRow(in, out integer, f func(x vector) vector) {
+	e.across(e.field("Columns"), func(offset integer, partial bool) {
+		e.store(f(e.load(indexed(in, offset), partial)), indexed(out, offset), partial)
+	})
+}
+
+func (e *emitter) softmax(row, in, out integer, logarithm bool) {
+	scale, mask := e.broadcast(e.field("Scale")), e.rowOf("Mask", row)
+	// The maximum may lose a NaN, since the sum will have it.
+	top := e.reduceRow(in, math.Inf(-1), e.atLeast, func(x vector, offset integer, partial bool) vector {
+		x = e.mul(x, scale)
+		e.ifSet(e.field("Mask"), func() { e.VADDPS(e.source(indexed(mask, offset), partial), x, x) })
+		e.store(x, indexed(out, offset), partial)
+		return x
+	})
+	sum := e.sumOf(out, func(x vector, offset integer, partial bool) vector {
+		x = e.mul(e.sub(x, top), e.constant(math.Log2E))
+		// Subnormal weights would slow down the product that follows.
+		x = e.exp2(e.choose(e.compare(x, less, e.constant(-120)), e.constant(math.Inf(-1)), x))
+		if !logarithm {
+			e.store(x, indexed(out, offset), partial)
+		}
+		return x
+	})
+	if logarithm {
+		logSum := e.log(sum)
+		e.mapRow(out, out, func(x vector) vector { return e.sub(e.sub(x, top), logSum) })
+		return
+	}
+	share := e.div(e.constant(1), sum)
+	e.mapRow(out, out, func(x vector) vector { return e.mul(x, share) })
+}
+
+func (e *emitter) normalize(in, out integer) {
+	scalar := e.XMM()
+	e.VXORPS(scalar, scalar, scalar)
+	e.VCVTSI2SSQ(e.integer(e.field("Columns")), scalar, scalar)
+	count, mean := e.broadcast(scalar), e.zero()
+	e.ifTrue(e.field("Center"), func() { e.VDIVPS(count, e.sumOf(in, nil), mean) })
+	squares := e.sumOf(in, func(x vector, _ integer, _ bool) vector {
+		deviation := e.sub(x, mean)
+		return e.mul(deviation, deviation)
+	})
+	scale := e.div(e.constant(1), e.sqrt(e.add(e.div(squares, count), e.broadcast(e.field("Epsilon")))))
+	e.mapRow(in, out, func(x vector) vector { return e.mul(e.sub(x, mean), scale) })
+}
+
+const transposeBlock = 8
+
+// transpose covers the matrix with squares, of which the last in each direction overlaps the one before.
+func (e *emitter) transpose() {
+	blocks := func(name string, count memory, body func(start integer)) {
+		start, last := e.zeroInteger(), e.integer(count)
+		e.SUBQ(immediate(transposeBlock), last)
+		top := e.here(name)
+		e.CMPQ(start, last)
+		e.CMOVQGT(last, start)
+		body(start)
+		e.ADDQ(immediate(transposeBlock), start)
+		e.CMPQ(start, count)
+		e.JLT(top)
+	}
+	inStep, outStep := e.inBytes(e.field("InStride")), e.inBytes(e.field("OutStride"))
+	blocks("columns", e.field("Columns"), func(column integer) {
+		blocks("rows", e.field("Count"), func(row integer) {
+			in, out := e.rowOf("In", row), e.rowOf("Out", column)
+			var square [transposeBlock]vector
+			for i := range square {
+				square[i] = e.YMM()
+				e.VMOVUPS(memory{Base: in, Index: column, Scale: floatSize}, square[i])
+				e.ADDQ(inStep, in)
+			}
+			for _, v := range e.transposeSquare(square) {
+				e.VMOVUPS(v, memory{Base: out, Index: row, Scale: floatSize})
+				e.ADDQ(outStep, out)
+			}
+		})
+	})
+}
+
+// transposeSquare interleaves elements, then pairs of them, then halves of vectors.
+func (e *emitter) transposeSquare(rows [transposeBlock]vector) (columns [transposeBlock]vector) {
+	var pairs, quads [transposeBlock]vector
+	for i := range transposeBlock {
+		pairs[i], quads[i], columns[i] = e.YMM(), e.YMM(), e.YMM()
+	}
+	for i := 0; i < transposeBlock; i += 2 {
+		e.VUNPCKLPS(rows[i+1], rows[i], pairs[i])
+		e.VUNPCKHPS(rows[i+1], rows[i], pairs[i+1])
+	}
+	for _, i := range []int{0, 1, 4, 5} {
+		e.VUNPCKLPD(pairs[i+2], pairs[i], quads[i+i%2])
+		e.VUNPCKHPD(pairs[i+2], pairs[i], quads[i+i%2+1])
+	}
+	for i := range transposeBlock / 2 {
+		e.VPERM2F128(operand.U8(0x20), quads[i+4], quads[i], columns[i])
+		e.VPERM2F128(operand.U8(0x31), quads[i+4], quads[i], columns[i+4])
+	}
+	return columns
+}
