@@ -6,27 +6,24 @@ import (
 	"slices"
 )
 
-// Branching splits the plans in two, by whether one site takes one device, and bounds each half with the relaxation.
-// A half whose bound reaches the cutoff holds nothing of interest. One in which every site is decided is settled by
-// sequence.go. The open half with the lowest bound goes first, so that bound holds for every plan not yet seen, and
-// rises as the search goes on.
+// Branching splits the plans in two (split.go), and bounds each half with the relaxation. A half whose bound reaches the
+// cutoff holds nothing of interest. One in which every site is decided is settled by sequence.go. The open half with the
+// lowest bound goes first, so that bound holds for every plan not yet seen, and rises as the search goes on.
 
 // A branch is the plans that agree with a chain of decisions.
 type branch struct {
-	decision *decision
+	parent   *branch // nil at the root
+	decision decision
 	bound    int64
 	serial   int
-	parent   *master // its columns and rules are a head start
-}
-
-type decision struct {
-	earlier      *decision
-	site, device int
-	takes        bool
+	start    *master // the parent's columns and rules
 }
 
 // branches is a heap. Of equal bounds the newest goes first, which dives towards a plan.
-type branches struct{ open []*branch }
+type branches struct {
+	open   []*branch
+	opened int
+}
 
 func (b *branches) Len() int      { return len(b.open) }
 func (b *branches) Swap(i, j int) { b.open[i], b.open[j] = b.open[j], b.open[i] }
@@ -42,10 +39,10 @@ func (b *branches) Pop() any {
 	return last
 }
 
-func (s *search) open(b *branch) {
-	s.serial++
-	b.serial = s.serial
-	heap.Push(&s.branches, b)
+func (b *branches) add(next *branch) {
+	b.opened++
+	next.serial = b.opened
+	heap.Push(b, next)
 }
 
 // finished reports whether no open branch can hold a plan of interest.
@@ -60,109 +57,126 @@ func (s *search) branchUntil(left int64) {
 	}
 }
 
-func (s *search) explore(b *branch) {
-	allowed := slices.Clone(s.allowed)
-	for d := b.decision; d != nil; d = d.earlier {
-		for device := range s.devices {
-			if (device == d.device) != d.takes {
-				allowed[s.slot(d.site, device)] = false
-			}
-		}
-	}
-	s.work.spend(len(allowed) + 256)
-	if !s.everySiteHasDevice(allowed) || s.narrow(allowed, s.work) != nil {
-		return
-	}
-	prices := b.parent.trimmed(spareInBranch, func(c *column) bool { return s.admits(allowed, c.device) })
-	s.work.spend(s.sites * len(b.parent.columns) / 2)
-	prices = s.raiseBound(b, allowed, prices)
-	if b.bound >= s.cutoff() {
-		return
-	}
-	if prices.mix.columns == nil { // out of steps before the first cut
-		s.open(b)
-		return
-	}
-	if b.decision == nil {
-		s.root = prices
-	}
-	s.round(allowed, prices.mix)
-	site, device := s.mostDoubtful(allowed, prices)
-	if site == none {
-		s.settle(b, prices.mix.columns[0].device)
-		return
-	}
-	prices = prices.trimmed(spareInBranch, func(*column) bool { return true })
-	prices.mix.columns = prices.columns
-	for _, takes := range []bool{false, true} {
-		s.open(&branch{decision: &decision{b.decision, site, device, takes}, bound: b.bound, parent: prices})
-	}
-}
-
-func (m *model) everySiteHasDevice(allowed domain) bool {
-	for site := range m.sites {
-		if !slices.Contains(allowed[m.slot(site, 0):m.slot(site+1, 0)], true) {
-			return false
-		}
-	}
-	return true
-}
-
-func (m *model) admits(allowed domain, devices []int) bool {
-	for site, device := range devices {
-		if !allowed[m.slot(site, device)] {
-			return false
-		}
-	}
-	return true
-}
-
 const (
 	spareInBranch = 8  // idle columns and rules that a branch hands down
 	spareInMaster = 24 // and that a master keeps when it has grown
 )
 
+func (s *search) explore(b *branch) {
+	allowed := s.enter(b)
+	if allowed == nil {
+		return
+	}
+	s.work.spend(s.sites * len(b.start.columns) / 2)
+	legal := func(j int) bool { return s.admits(allowed, b.start.columns[j].device) }
+	solved := s.raiseBound(b, allowed, b.start.subset(func(int) bool { return true }, legal))
+	if b.bound >= s.cutoff() {
+		return
+	}
+	if solved.mix.columns == nil { // out of steps before the first cut
+		s.branches.add(b)
+		return
+	}
+	if b.start = nil; b.parent == nil {
+		s.rents = solved.rents(s.devices)
+	}
+	s.round(allowed, solved, b.parent == nil)
+	halves := s.chooseSplit(allowed, solved, s.cutoff()-b.bound)
+	if halves == nil {
+		s.settle(b, solved.mix.columns[0].device)
+		return
+	}
+	start := solved.trimmed(spareInBranch)
+	for _, half := range halves {
+		s.branches.add(&branch{parent: b, decision: half, bound: b.bound, start: start})
+	}
+}
+
+// enter applies the decisions of a branch and returns its domain, or nil if it plainly holds no plan.
+func (s *search) enter(b *branch) domain {
+	r, allowed := s.relaxation, slices.Clone(s.allowed)
+	clear(r.leastPeak)
+	for r.quotas = nil; b.parent != nil; b = b.parent {
+		b.decision(allowed, r)
+	}
+	s.work.spend(len(allowed) + 256)
+	for devices := range slices.Chunk(allowed, s.devices) {
+		if !slices.Contains(devices, true) {
+			return nil
+		}
+	}
+	if s.narrow(allowed, s.work) != nil {
+		return nil
+	}
+	return allowed
+}
+
+func (m *model) admits(allowed domain, devices []int) bool {
+	for site, device := range devices {
+		if device == none || !allowed[m.slot(site, device)] {
+			return false
+		}
+	}
+	return true
+}
+
 // raiseBound cuts at better and better prices, until the bound reaches the cutoff or can rise little more.
 func (s *search) raiseBound(b *branch, allowed domain, prices *master) *master {
-	for cuts := 0; b.bound < s.cutoff(); cuts++ {
-		if len(prices.columns) > 0 {
-			prices.solve(s.relaxation, s.work)
-			if prices.addBrokenRules(s.relaxation, s.work) {
-				prices.solve(s.relaxation, s.work)
-			} else if s.closeEnough(b, prices.ceiling) {
-				break
-			}
+	mostCuts := 8 + min(s.sites, 40) // rounding might keep the prices from settling
+	if b.parent == nil {
+		mostCuts *= 8
+	}
+	var highest int64
+	for cuts := 0; b.bound < s.cutoff() && s.reprice(b, prices) && s.work.left > 0 && cuts < mostCuts; cuts++ {
+		weights := prices.weights
+		if cuts%4 != 0 && cuts > 4 {
+			weights = prices.smoothed()
 		}
-		if s.work.left <= 0 || cuts > s.mostCuts(b) {
-			break
-		}
-		s.prices.set(s.relaxation, prices.rules, prices.weights)
-		c, bound := s.relaxation.solve(allowed, s.prices, s.work)
+		c, bound := s.relaxation.solve(allowed, prices.rules, weights)
 		if c == nil {
 			break
 		}
-		b.bound = max(b.bound, bound)
+		if b.bound = max(b.bound, bound); bound >= highest {
+			prices.center, highest = slices.Clone(weights), bound
+		}
 		s.tryColumn(c)
 		if len(prices.columns)-len(prices.mix.columns) > 2*spareInMaster {
-			prices = prices.trimmed(spareInMaster, func(*column) bool { return true })
+			prices = prices.trimmed(spareInMaster)
 		}
-		prices.addColumn(s.relaxation, c, s.work)
+		prices.addColumn(s.relaxation, c)
 	}
 	return prices
 }
 
-// closeEnough reports whether better prices would gain too little, next to what it takes to close the branch.
-func (s *search) closeEnough(b *branch, ceiling float64) bool {
-	gain := ceiling - float64(b.bound)
-	return gain < 0.01+float64(1e-12*ceiling) || gain < float64(min(s.cutoff()-b.bound, b.bound/16))/32
+// reprice solves a master with the rules that its mix breaks, and reports whether another cut is worth making.
+func (s *search) reprice(b *branch, prices *master) bool {
+	if len(prices.columns) == 0 {
+		return true
+	}
+	r := s.relaxation
+	if prices.solve(r); s.nodes == 0 {
+		return false
+	}
+	if !prices.addBrokenRules(r) {
+		if !s.closeEnough(b, prices.ceiling) {
+			return true
+		}
+		if !prices.addBrokenBridges(r) {
+			return false
+		}
+	}
+	prices.solve(r)
+	return true
 }
 
-// mostCuts guards against prices that rounding keeps from settling.
-func (s *search) mostCuts(b *branch) int {
-	if b.decision == nil {
-		return 16 + min(s.sites, 400)
+// closeEnough reports whether better prices would gain too little, next to what it takes to close the branch.
+// The root is held to more, since on a large graph there may be no time for another branch.
+func (s *search) closeEnough(b *branch, ceiling float64) bool {
+	distance := min(s.cutoff()-b.bound, b.bound/16)
+	if b.parent == nil {
+		distance = min(distance, b.bound/256)
 	}
-	return 8 + min(s.sites, 40)
+	return ceiling-float64(b.bound) < max(0.01, 1e-12*ceiling, float64(distance)/32)
 }
 
 // tryColumn offers a column as a plan, unless it is plainly too dear or too large.
@@ -175,44 +189,6 @@ func (s *search) tryColumn(c *column) {
 	if c.cost < float64(s.cutoff()) {
 		s.try(c.choice, s.order)
 	}
-}
-
-// mostDoubtful picks the decision on which the mix is most divided, weighted by what is at stake.
-// If the mix is of one mind it picks the weightiest site that still has a choice, and none if there is no such site.
-func (s *search) mostDoubtful(allowed domain, prices *master) (site, device int) {
-	site, device = none, none
-	share := make([]float64, s.devices)
-	highest := -1.0
-	for candidate := range s.sites {
-		if s.only(allowed, candidate) != none {
-			continue
-		}
-		clear(share)
-		for i, c := range prices.mix.columns {
-			share[c.device[candidate]] += prices.mix.weights[i]
-		}
-		most := slices.Max(share)
-		if score := (max(0, 1-most) + 1e-9) * s.stake[candidate]; score > highest {
-			site, device, highest = candidate, slices.Index(share, most), score
-		}
-	}
-	s.work.spend(s.sites * (s.devices + len(prices.mix.columns)))
-	return site, device
-}
-
-// stakes estimates for each site how much its device matters.
-func (m *model) stakes() []float64 {
-	stakes := make([]float64, m.sites)
-	for site := range stakes {
-		costs := m.cost[m.slot(site, 0):m.slot(site+1, 0)]
-		stakes[site] = float64(slices.Max(costs)-slices.Min(costs)) + 1
-		for _, ids := range m.touched(site) {
-			for _, id := range ids {
-				stakes[site] += float64(m.copyCost(&m.values[id], host, m.devices-1, false))
-			}
-		}
-	}
-	return stakes
 }
 
 // settle closes a branch in which every site has its device.

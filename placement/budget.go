@@ -2,7 +2,7 @@ package placement
 
 import "context"
 
-// A budget counts work in steps of a few nanoseconds each, so that a search ends at the same point on any machine.
+// A budget counts work in steps of a few nanoseconds each, so that the speed of the machine changes no result.
 type budget struct {
 	ctx       context.Context
 	left      int64

@@ -267,6 +267,9 @@ func (m *model) addCandidatesOf(site int) error {
 			return fmt.Errorf("on %q: %w", name, err)
 		}
 	}
+	if err := grow(&m.worst, 1, slices.Max(m.cost[m.slot(site, 0):m.slot(site+1, 0)])); err != nil {
+		return err
+	}
 	if candidates < len(node.Candidates) {
 		return fmt.Errorf("candidates: %w", m.firstUnknown(slices.Sorted(maps.Keys(node.Candidates))))
 	}
@@ -285,7 +288,7 @@ func (m *model) addCandidate(slot int, candidate *Candidate) (err error) {
 	if err := grow(&m.allBytes, 1, candidate.Workspace); err != nil {
 		return fmt.Errorf("workspace_bytes: %w", err)
 	}
-	return grow(&m.worst, 1, m.cost[slot])
+	return nil
 }
 
 func (m *model) firstUnknown(devices []string) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,7 +97,7 @@ func (c *cursor) expect(starts, what string) bool {
 	case c.err != nil:
 	case strings.IndexByte(starts, c.peek()) >= 0:
 		return true
-	case c.peek() == 'n':
+	case c.null():
 		c.word()
 	default:
 		c.fail(fmt.Errorf("expected %s", what))
@@ -104,37 +105,38 @@ func (c *cursor) expect(starts, what string) bool {
 	return false
 }
 
-// object calls field for each key whose value is not null. It takes the value, or reports that the key is unknown.
+// object calls field for each key. It takes the value, or reports that the key is unknown.
 func (c *cursor) object(field func(key []byte) bool, required ...string) {
 	if !c.expect("{", "an object") {
 		return
 	}
 	var buffer [8][]byte
-	seen := buffer[:0]
+	seen, missing := buffer[:0], 1<<len(required)-1
 	for c.at++; c.err == nil && c.peek() != '}'; {
 		key := c.quoted()
-		switch {
-		case slices.ContainsFunc(seen, func(other []byte) bool { return bytes.Equal(key, other) }):
+		if slices.ContainsFunc(seen, func(other []byte) bool { return bytes.Equal(key, other) }) {
 			c.fail(fmt.Errorf("duplicate field %q", key))
-		case c.peek() == 'n':
-			c.word()
-		case len(seen) == mostFields:
+		}
+		if seen = append(seen, key); len(seen) > mostFields {
 			c.fail(fmt.Errorf("more than %d fields", mostFields))
-		default:
-			seen, c.path = append(seen, key), append(c.path, step{key: key})
-			known := field(key)
-			if c.path = c.path[:len(c.path)-1]; !known {
-				c.fail(fmt.Errorf("unknown field %q", key))
-			}
+		}
+		if i := slices.Index(required, string(key)); i >= 0 && !c.null() {
+			missing &^= 1 << i
+		}
+		c.path = append(c.path, step{key: key})
+		known := field(key)
+		if c.path = c.path[:len(c.path)-1]; !known {
+			c.fail(fmt.Errorf("unknown field %q", key))
 		}
 	}
-	for _, name := range required {
-		if !slices.ContainsFunc(seen, func(key []byte) bool { return string(key) == name }) {
-			c.fail(fmt.Errorf("missing field %q", name))
-		}
+	if missing != 0 {
+		c.fail(fmt.Errorf("missing field %q", required[bits.TrailingZeros(uint(missing))]))
 	}
 	c.at++
 }
+
+// null reports whether the next value is null.
+func (c *cursor) null() bool { return c.err == nil && c.peek() == 'n' }
 
 // mostFields keeps the search for repeated keys short. No object of a problem has more keys than there are devices.
 const mostFields = 4096
@@ -153,6 +155,14 @@ func list[T string | Device | costmodel.Link | Value | Node](c *cursor, element 
 	c.path = c.path[:len(c.path)-1]
 	c.at++
 	return elements
+}
+
+// optional reads a value that may be null.
+func optional[T int64 | Candidate](c *cursor, read func(*cursor) T) *T {
+	if absent, value := c.null(), read(c); !absent {
+		return &value
+	}
+	return nil
 }
 
 // skip passes over a value of any kind.

@@ -145,7 +145,7 @@ func (e *explainer) alternative(ctx context.Context, site, device int) (Alternat
 func (e *explainer) force(ctx context.Context, m *model, site, device int) (outcome, error) {
 	allowed := slices.Clone(m.allowed)
 	m.pin(allowed, site, device)
-	return m.search(ctx, allowed, 1, e.steps, e.layout.choice)
+	return m.search(ctx, allowed, 1, e.steps, e.layout)
 }
 
 // savingWithoutLimits is how much better a device would be for a site than its own, if memory were no object.

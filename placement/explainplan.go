@@ -57,7 +57,7 @@ func (e *explainer) payback(ctx context.Context) (int64, error) {
 	}
 	problem := *e.problem
 	var payback int64
-	hint := e.layout.choice
+	hint := e.layout
 	for problem.Runs = max(1e9, problem.Runs); problem.Runs > 0; {
 		m, err := compile(&problem)
 		if errors.Is(err, costmodel.ErrOverflow) {
@@ -78,7 +78,7 @@ func (e *explainer) payback(ctx context.Context) (int64, error) {
 		if payback, err = m.crossing(best, onHost); err != nil {
 			return 0, err
 		}
-		problem.Runs, hint = payback-1, best.choice
+		problem.Runs, hint = payback-1, best
 	}
 	return payback, nil
 }
@@ -139,40 +139,26 @@ func (e *explainer) missingKernels(ctx context.Context) ([]MissingKernel, error)
 	}
 	steps := e.steps / int64(len(gaps)+1)
 	// A plan that was held is not the kernels' fault, so they are measured against the best one.
-	found, err := e.search(ctx, e.allowed, 1, steps, e.layout.choice)
-	without, err := e.betterOf(found, err, e.layout)
+	found, err := e.search(ctx, e.allowed, 1, steps, e.layout)
 	if err != nil {
 		return nil, err
 	}
+	without := found.layouts[0]
 	var kernels []MissingKernel
 	for _, g := range gaps {
 		allowed := slices.Clone(e.allowed)
 		for _, site := range g.sites {
 			allowed[e.slot(site, g.device)] = true
 		}
-		found, err := e.search(ctx, allowed, 1, steps, without.choice)
-		with, err := e.betterOf(found, err, without)
+		found, err := e.search(ctx, allowed, 1, steps, without)
 		if err != nil {
 			return nil, err
 		}
-		g.Lost, g.BytesMoved = without.total-with.total, e.bytesMoved(g.sites)
+		g.Lost, g.BytesMoved = without.total-found.layouts[0].total, e.bytesMoved(g.sites)
 		kernels = append(kernels, g.MissingKernel)
 	}
 	slices.SortStableFunc(kernels, func(a, b MissingKernel) int { return cmp.Compare(b.Lost, a.Lost) })
 	return kernels, nil
-}
-
-// betterOf returns the result of a search, or a known layout if the search found nothing better.
-func (*explainer) betterOf(found outcome, err error, known *layout) (*layout, error) {
-	switch {
-	case errors.Is(err, ErrNotFound):
-		return known, nil
-	case err != nil:
-		return nil, err
-	case found.layouts[0].better(known):
-		return found.layouts[0], nil
-	}
-	return known, nil
 }
 
 // bytesMoved sums the copies of each run that one of the sites reads or makes.

@@ -154,7 +154,7 @@ func readDevice(c *cursor) (d Device) {
 		case "name":
 			d.Name = c.string()
 		case "memory_bytes":
-			d.Memory = new(c.count())
+			d.Memory = optional(c, (*cursor).count)
 		case "region":
 			c.object(func(key []byte) bool { return readCostField(c, key, &d.Region) })
 		default:
@@ -235,7 +235,9 @@ func readNode(c *cursor) (n Node) {
 func byDevice[T Candidate | Exclusion](c *cursor, read func(*cursor) T) map[string]T {
 	entries := make(map[string]T)
 	c.object(func(device []byte) bool {
-		entries[string(device)] = read(c)
+		if absent, entry := c.null(), read(c); !absent {
+			entries[string(device)] = entry
+		}
 		return true
 	})
 	return entries
@@ -260,7 +262,7 @@ func readExclusion(c *cursor) (e Exclusion) {
 		case "reason":
 			e.Reason = c.string()
 		case "candidate":
-			e.Candidate = new(readCandidate(c))
+			e.Candidate = optional(c, readCandidate)
 		default:
 			return false
 		}

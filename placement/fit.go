@@ -109,14 +109,20 @@ func (t *tally) advance(site int) {
 	}
 }
 
-// refuge is the host if a site may go there, else the first device with room, else its cheapest.
-func (t *tally) refuge(allowed domain, site int) int {
+// refuge is the cheapest device that has room for a site and is not closed, or else its cheapest of all.
+func (t *tally) refuge(allowed domain, site int, closed []bool) int {
+	best := none
 	for device := range t.devices {
-		if allowed[t.slot(site, device)] && t.fits(site, device) {
-			return device
+		slot := t.slot(site, device)
+		cheaper := best == none || t.cost[slot] < t.cost[t.slot(site, best)]
+		if cheaper && allowed[slot] && !closed[device] && t.fits(site, device) {
+			best = device
 		}
 	}
-	return t.cheapest(allowed, site)
+	if best == none {
+		return t.cheapest(allowed, site)
+	}
+	return best
 }
 
 // fillInTurn gives each site the first accelerator that can run it, and closes one at its first overflow.
@@ -130,17 +136,18 @@ func (m *model) fillInTurn(allowed domain, order []int) choice {
 				}
 			}
 		}
-		return t.refuge(allowed, site)
+		return t.refuge(allowed, site, closed)
 	})
 }
 
 // repair follows a choice wherever there is room.
 func (m *model) repair(allowed domain, order []int, wanted choice) choice {
+	closed := make([]bool, m.devices)
 	return m.fit(allowed, order, wanted.streamed, func(t *tally, site int) int {
 		if device := wanted.device[site]; device != none && allowed[m.slot(site, device)] && t.fits(site, device) {
 			return device
 		}
-		return t.refuge(allowed, site)
+		return t.refuge(allowed, site, closed)
 	})
 }
 

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/berth/berth/placement/internal/simplex"
@@ -14,72 +15,146 @@ import (
 // If the mix breaks another rule, that rule joins. If not, the cut at those prices either reaches the cap, and no
 // prices do better, or is a new column.
 type master struct {
-	rules   []*rule
-	columns []*column
-	usage   [][]float64 // by column and rule
+	rules    []*rule
+	columns  []*column
+	usage    [][]float64     // by column and rule
+	center   []float64       // by rule, the weights that have proven most so far
+	headroom map[int]float64 // by device, bytes to leave free; only rounding asks for any
 
+	// The last solution of the program.
 	weights []float64 // by rule, as prices.set takes them
 	mix     mix
 	ceiling float64 // no prices on these rules prove more
 }
 
-func (s *master) addColumn(r *relaxation, c *column, work *budget) {
+func (s *master) addColumn(r *relaxation, c *column) {
 	usage := make([]float64, len(s.rules))
 	for i, u := range s.rules {
-		usage[i] = float64(r.usage(u, c))
-		work.spend(len(u.nodes) + 1)
+		usage[i] = r.usage(u, c)
+		r.work.spend(len(u.nodes) + 1)
 	}
 	s.columns, s.usage = append(s.columns, c), append(s.usage, usage)
 }
 
-func (s *master) addRule(r *relaxation, u *rule, work *budget) {
-	s.rules = append(s.rules, u)
-	for i, c := range s.columns {
-		s.usage[i] = append(s.usage[i], float64(r.usage(u, c)))
+// addIfBroken adds a rule if the mix uses more than an allowance.
+func (s *master) addIfBroken(r *relaxation, u *rule, allowance float64) {
+	r.work.spend((len(u.nodes) + 1) * len(s.mix.columns))
+	if s.mix.usage(r, u)-allowance <= 1e-9*math.Abs(allowance) || slices.ContainsFunc(s.rules, u.equal) {
+		return
 	}
-	work.spend((len(u.nodes) + 1) * len(s.columns))
+	s.rules, s.weights, s.center = append(s.rules, u), append(s.weights, 0), append(s.center, 0)
+	for i, c := range s.columns {
+		s.usage[i] = append(s.usage[i], r.usage(u, c))
+	}
+	r.work.spend((len(u.nodes) + 1) * len(s.columns))
 }
 
-// solve finds the best prices for the known columns and rules. The variables are the cap, then a weight for each rule.
-func (s *master) solve(r *relaxation, work *budget) {
+// addBrokenRules adds the rule of each zone and device that the mix breaks most, and reports whether there was any.
+func (s *master) addBrokenRules(r *relaxation) bool {
+	known := len(s.rules)
+	pass := r.size() * (2 + len(s.mix.columns)) / 4
+	for zone := range len(r.wings) + 1 {
+		if r.regionOf(zone) > 0 {
+			s.addIfBroken(r, r.busiestPath(s.mix, zone), s.mostEntries(zone))
+			r.work.spend(pass)
+		}
+	}
+	for device, limit := range r.limit {
+		if limit != unlimited {
+			tightest := r.tightestNodes(s.mix, device)
+			s.addIfBroken(r, tightest, r.allowance(tightest))
+			r.work.spend(pass)
+		}
+	}
+	for _, quota := range r.quotas {
+		s.addIfBroken(r, quota, r.allowance(quota))
+	}
+	return len(s.rules) > known
+}
+
+// addBrokenBridges is addBrokenRules for the rules that are dearer to find, and matter only near the end.
+func (s *master) addBrokenBridges(r *relaxation) bool {
+	known := len(s.rules)
+	for device, limit := range r.limit {
+		if limit != unlimited {
+			tightest := r.tightestBridged(s.mix, device)
+			s.addIfBroken(r, tightest, r.allowance(tightest))
+			r.work.spend(r.size() * (6 + len(s.mix.columns)) / 2)
+		}
+	}
+	return len(s.rules) > known
+}
+
+// mostEntries is how often the mix enters a zone along the busiest of the known paths.
+func (s *master) mostEntries(zone int) (most float64) {
+	entries := make([]float64, len(s.rules))
+	for k, c := range s.mix.columns {
+		for i, usage := range s.usage[slices.Index(s.columns, c)] {
+			entries[i] += float64(s.mix.weights[k] * usage)
+		}
+	}
+	for i, u := range s.rules {
+		if u.kind == pathRule && u.zone == zone {
+			most = max(most, entries[i])
+		}
+	}
+	return most
+}
+
+// A variable is the weight of a rule as the program sees it, scaled to keep the entries near 1.
+type variable struct {
+	allowance float64
+	perUse    float64 // scales the usage
+	toWeight  float64
+	group     int     // the variables of a group share one limit
+	stake     float64 // of this one in that limit
+	limit     float64
+}
+
+func (s *master) variable(r *relaxation, u *rule, timeScale float64) variable {
+	zones := len(r.wings) + 1
+	switch u.kind {
+	case pathRule:
+		region := float64(r.regionOf(u.zone)) / timeScale
+		return variable{0, 1, 1 / region, u.zone, 1, region}
+	case memoryRule:
+		perByte := 1 / float64(r.room(u.device)+1)
+		toRent := timeScale * perByte
+		allowance := r.allowance(u) - s.headroom[u.device]
+		return variable{allowance, perByte, toRent, zones + u.device, 1, r.highestRent() / toRent}
+	}
+	return variable{r.allowance(u), 1, timeScale, zones + r.devices, float64(len(u.nodes)), r.highestFees() / timeScale}
+}
+
+// solve finds the best prices for the known columns and rules. The variables are the cap, then a weight for each rule;
+// the constraints are the columns, then the groups.
+func (s *master) solve(r *relaxation) {
 	floor := slices.MinFunc(s.columns, func(a, b *column) int { return cmp.Compare(a.cost, b.cost) }).cost
-	// Scaling keeps the entries near 1: time by a share of the cost, and bytes by the limit.
 	timeScale := max(1, floor/64)
 	width := len(s.rules) + 2
-	groups := len(r.wings) + 1 + r.devices
-	table := make([]float64, (len(s.columns)+groups)*width)
+	table := make([]float64, (len(s.columns)+len(r.wings)+r.devices+2)*width)
 	constraints := slices.Collect(slices.Chunk(table, width))
 	for j, c := range s.columns {
 		constraints[j][0], constraints[j][width-1] = 1, (c.cost-floor)/timeScale
 	}
-	scales := make([]float64, len(s.rules))
+	s.weights = make([]float64, len(s.rules))
 	for i, u := range s.rules {
-		var allowance, limit float64
-		group, perUse := u.zone, 1.0
-		if u.isPath() {
-			limit = float64(r.regionOf(u.zone)) / timeScale
-			scales[i] = 1 / limit
-		} else {
-			allowance = float64(r.room(u.device))
-			group, perUse = len(r.wings)+1+u.device, 1/(allowance+1)
-			scales[i] = timeScale * perUse
-			limit = r.highestRent() / scales[i]
-		}
+		v := s.variable(r, u, timeScale)
 		for j := range s.columns {
-			constraints[j][i+1] = (allowance - s.usage[j][i]) * perUse
+			constraints[j][i+1] = (v.allowance - s.usage[j][i]) * v.perUse
 		}
-		constraints[len(s.columns)+group][i+1], constraints[len(s.columns)+group][width-1] = 1, limit
+		group := constraints[len(s.columns)+v.group]
+		group[i+1], group[width-1], s.weights[i] = v.stake, v.limit, v.toWeight
 	}
 	objective := make([]float64, width-1)
 	objective[0] = 1
 	solution := simplex.Maximize(objective, constraints)
-	work.spend(solution.Steps/4 + len(table))
+	r.work.spend(solution.Steps/4 + len(table) + 128)
 
-	s.ceiling, s.weights = floor+float64(solution.Value*timeScale), solution.X[1:]
+	s.ceiling, s.mix = floor+float64(solution.Value*timeScale), mix{}
 	for i := range s.weights {
-		s.weights[i] *= scales[i]
+		s.weights[i] *= solution.X[i+1]
 	}
-	s.mix = mix{}
 	for j, c := range s.columns {
 		if weight := solution.Dual[j]; weight > 1e-9 {
 			s.mix.columns, s.mix.weights = append(s.mix.columns, c), append(s.mix.weights, weight)
@@ -90,62 +165,52 @@ func (s *master) solve(r *relaxation, work *budget) {
 	}
 }
 
-// addBrokenRules adds the rule of each zone and device that the mix breaks most, and reports whether there was any.
-func (s *master) addBrokenRules(r *relaxation, work *budget) bool {
-	known := len(s.rules)
-	consider := func(u *rule, allowance float64) {
-		work.spend(r.size() * (2 + len(s.mix.columns)) / 4)
-		if s.mix.usage(r, u) > allowance*(1+1e-9) && !slices.ContainsFunc(s.rules, u.equal) {
-			s.addRule(r, u, work)
-		}
+// smoothed returns weights between the best ones so far and the program's. The program's own swing widely from one
+// column to the next, and cuts near the best prices say more about where better ones are.
+func (s *master) smoothed() []float64 {
+	const pull = 0.85
+	weights := make([]float64, len(s.rules))
+	for i := range weights {
+		weights[i] = float64(pull*s.center[i]) + float64((1-pull)*s.weights[i])
 	}
-	for zone := range len(r.wings) + 1 {
-		if r.regionOf(zone) > 0 && r.nodes > 0 {
-			consider(r.busiestPath(s.mix, zone), s.mostEntries(zone))
-		}
-	}
-	for device, limit := range r.limit {
-		if limit != unlimited {
-			consider(r.tightestNode(s.mix, device), float64(r.room(device)))
-		}
-	}
-	return len(s.rules) > known
+	return weights
 }
 
-// mostEntries is how often the mix enters a zone along the busiest of the known paths.
-func (s *master) mostEntries(zone int) float64 {
-	entries := make([]float64, len(s.rules))
-	for k, c := range s.mix.columns {
-		for i, usage := range s.usage[slices.Index(s.columns, c)] {
-			entries[i] += float64(s.mix.weights[k] * usage)
-		}
-	}
-	var most float64
+// rents returns what a byte is worth on each device.
+func (s *master) rents(devices int) []float64 {
+	rents := make([]float64, devices)
 	for i, u := range s.rules {
-		if u.isPath() && u.zone == zone {
-			most = max(most, entries[i])
+		if u.kind == memoryRule {
+			rents[u.device] += s.weights[i]
 		}
 	}
-	return most
+	return rents
 }
 
-// trimmed returns a master with the columns that pass a test. It keeps the rules and columns in use, and of the others
-// only the latest few, so that the program stays small.
-func (s *master) trimmed(spare int, keep func(*column) bool) *master {
+// trimmed keeps the rules and columns in use, and of the others only the latest few, so that the program stays small.
+func (s *master) trimmed(spare int) *master {
+	next := s.subset(
+		func(i int) bool {
+			return s.weights[i] > 0 || s.rules[i].kind == pathRule && s.center[i] > 1e-3 || i >= len(s.rules)-spare
+		},
+		func(j int) bool { return j >= len(s.columns)-spare || slices.Contains(s.mix.columns, s.columns[j]) },
+	)
+	next.mix = s.mix
+	return next
+}
+
+// subset returns an unsolved master with some of the rules and columns.
+func (s *master) subset(keepRule, keepColumn func(int) bool) *master {
 	next := &master{}
 	var kept []int
 	for i, u := range s.rules {
-		if i >= len(s.weights) || s.weights[i] > 0 || i >= len(s.rules)-spare {
+		if keepRule(i) {
 			kept, next.rules = append(kept, i), append(next.rules, u)
-			if i < len(s.weights) {
-				next.weights = append(next.weights, s.weights[i])
-			} else {
-				next.weights = append(next.weights, 0)
-			}
+			next.weights, next.center = append(next.weights, s.weights[i]), append(next.center, s.center[i])
 		}
 	}
 	for j, c := range s.columns {
-		if (j >= len(s.columns)-spare || slices.Contains(s.mix.columns, c)) && keep(c) {
+		if keepColumn(j) {
 			usage := make([]float64, len(kept))
 			for k, i := range kept {
 				usage[k] = s.usage[j][i]

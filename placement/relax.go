@@ -20,11 +20,16 @@ import (
 // which can only lower the cost, so the bound holds.
 type relaxation struct {
 	*model
+	work  *budget
 	wings [][]int // their devices
 	wing  []int   // by device; none for the host
 	fares []fare  // by size class and wing
 	shift int     // a nanosecond is 2^shift units, so that fractions of prices are not lost
 	graph mincut.Graph
+
+	footprint []int64 // by slot
+	quotas    []*rule // of the branch at hand
+	leastPeak []int64 // by device, a footprint that some node there reaches in every plan of the branch at hand
 
 	// The solve in progress.
 	allowed  domain
@@ -43,8 +48,8 @@ type column struct {
 	resident []int64 // by device
 }
 
-func newRelaxation(m *model) *relaxation {
-	r := &relaxation{model: m, wings: make([][]int, min(2, m.devices-1)), wing: filled(m.devices, none)}
+func newRelaxation(m *model, work *budget) *relaxation {
+	r := &relaxation{model: m, work: work, wings: make([][]int, min(2, m.devices-1)), wing: filled(m.devices, none)}
 	for device := host + 1; device < m.devices; device++ {
 		r.wing[device] = (device - 1) % 2
 		r.wings[r.wing[device]] = append(r.wings[r.wing[device]], device)
@@ -52,6 +57,8 @@ func newRelaxation(m *model) *relaxation {
 	for class := range len(m.copyTimes) / len(m.links) {
 		r.fares = append(r.fares, r.faresOf(&value{sizeClass: class})...)
 	}
+	r.footprint, r.leastPeak = m.footprints(), make([]int64, m.devices)
+	r.prices = r.newPrices()
 	r.pick = make([]int, m.sites*len(r.wings))
 	// A cost is counted once for each reader, and memory prices add their ceiling.
 	readers := 0
@@ -89,8 +96,9 @@ func (r *relaxation) units(ns int64) int64 {
 }
 
 // solve returns the best solution at the given prices and the bound that it proves, or nil if the budget ran out.
-func (r *relaxation) solve(allowed domain, prices *prices, work *budget) (*column, int64) {
-	r.allowed, r.prices, r.constant = allowed, prices, -prices.refund
+func (r *relaxation) solve(allowed domain, rules []*rule, weights []float64) (*column, int64) {
+	r.prices.set(r, rules, weights)
+	r.allowed, r.constant = allowed, -r.prices.refund
 	r.graph.Reset()
 	r.graph.Vertex((r.sites + r.devices) * len(r.wings))
 	for site := range r.sites {
@@ -105,14 +113,14 @@ func (r *relaxation) solve(allowed domain, prices *prices, work *budget) (*colum
 		r.addValue(id)
 	}
 	r.addRegions()
-	work.spend(3 * r.size() * len(r.wings))
-	cut, solved := r.graph.Solve(work.spend)
+	r.work.spend(3 * r.size() * len(r.wings))
+	cut, solved := r.graph.Solve(r.work.spend)
 	if !solved {
 		return nil, 0
 	}
 	units := cut + r.constant
 	c := r.readColumn()
-	c.cost = math.Ldexp(float64(units-prices.paidBy(r, c)), -r.shift)
+	c.cost = math.Ldexp(float64(units-r.prices.paidBy(r, c)), -r.shift)
 	return c, r.nanoseconds(units)
 }
 
@@ -199,8 +207,9 @@ func (r *relaxation) siteCost(site, device int) int64 {
 	if site >= r.nodes {
 		return cost + rent(r.prices.resident[device], r.stateBytes(site))
 	}
+	cost += r.prices.fees[slot]
 	if price := r.prices.running[slot]; price > 0 {
-		cost += rent(price, r.footprint(site, device))
+		cost += rent(price, r.footprint[slot])
 	}
 	for _, id := range r.inputs.at(site) {
 		if r.private(id) {

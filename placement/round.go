@@ -6,21 +6,34 @@ import "slices"
 // order that holds its share of the contested bytes. That keeps the average and adds only a few seams, whose cost does
 // not grow with the graph, so the larger a problem is, the closer this comes to the bound.
 
-// round offers the plans that a mix suggests.
-func (s *search) round(allowed domain, x mix) {
+// round offers the plans that a master's mix suggests. If it is thorough and the result overfills a device, it asks for
+// a mix that leaves that much more room.
+func (s *search) round(allowed domain, prices *master, thorough bool) {
 	if !s.limited() {
 		return
 	}
-	backward := slices.Clone(s.order)
-	slices.Reverse(backward)
-	order := s.order
-	if s.serial%4 >= 2 {
-		order = backward
+	s.roundings++
+	order := slices.Clone(s.order)
+	if s.roundings%2 == 0 {
+		slices.Reverse(order)
 	}
-	s.work.spend(8 * s.size())
-	spliced := s.splice(x, order)
-	if !s.try(spliced, s.order) {
-		s.try(s.repair(allowed, order, spliced), s.order)
+	tighter := *prices
+	tighter.headroom = make(map[int]float64)
+	for attempt := range 6 {
+		s.work.spend(8 * s.size())
+		spliced := s.splice(tighter.mix, order)
+		if s.try(spliced, s.order) {
+			return
+		}
+		if s.try(s.repair(allowed, order, spliced), s.order); !thorough {
+			return
+		}
+		for device, limit := range s.limit {
+			if over := s.peak(spliced, s.order, device) - limit; over > 0 {
+				tighter.headroom[device] += float64(over << (attempt / 2))
+			}
+		}
+		tighter.solve(s.relaxation)
 	}
 }
 

@@ -109,15 +109,6 @@ func (m *model) nextDevice(ready []minHeap) int {
 	return next
 }
 
-// dependencyOrder is the order in which the sites are numbered.
-func (m *model) dependencyOrder() []int {
-	order := make([]int, m.nodes)
-	for i := range order {
-		order[i] = i
-	}
-	return order
-}
-
 // A minHeap holds integers unboxed, which container/heap would not.
 type minHeap []int
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 )
 
 // A search holds the best layouts found so far, and the branches that might hold better ones.
@@ -17,12 +18,11 @@ type search struct {
 	best   []*layout // best first, with distinct devices
 
 	relaxation *relaxation
-	prices     *prices
-	root       *master
-	stake      []float64
 	branches   branches
-	serial     int
-	unsettled  int64 // the least bound of the branches that were given up
+	unsettled  int64     // the least bound of the branches that were given up
+	rents      []float64 // by device, at the root
+	families   func() [][]int
+	roundings  int
 }
 
 // An outcome is the layouts that fit, best first, and a bound on all that do.
@@ -32,24 +32,20 @@ type outcome struct {
 	baselines baselines
 }
 
-// search finds the best layouts within a domain. The hints are choices to start from; they need not be legal.
-func (m *model) search(ctx context.Context, allowed domain, wanted int, steps int64, hints ...choice) (outcome, error) {
+// search finds the best layouts within a domain. The hints are starting points: they need not be legal,
+// and may lack an order.
+func (m *model) search(ctx context.Context, allowed domain, wanted int, steps int64, hints ...*layout) (outcome, error) {
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return outcome{}, ctx.Err()
 	}
-	s := &search{
-		model: m, allowed: slices.Clone(allowed), work: &budget{ctx: ctx, left: steps},
-		order: m.dependencyOrder(), wanted: wanted, unsettled: unlimited,
-	}
+	s := m.newSearch(ctx, allowed, wanted, steps)
 	if err := m.narrow(s.allowed, s.work); err != nil {
 		return outcome{}, err
 	}
 	result := outcome{baselines: m.baselines(allowed)}
 	s.start(result.baselines, hints)
-	s.branchUntil(steps - steps/8)
-	if !s.finished() {
-		s.anneal(steps / 4)
-	}
+	s.branchUntil(steps - steps/4)
+	s.anneal(steps / 3)
 	s.branchUntil(0)
 
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -70,7 +66,15 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 	return result, nil
 }
 
-func (s *search) start(b baselines, hints []choice) {
+func (m *model) newSearch(ctx context.Context, allowed domain, wanted int, steps int64) *search {
+	work := &budget{ctx: ctx, left: steps}
+	return &search{
+		model: m, allowed: slices.Clone(allowed), work: work, order: m.referenceOrder(), wanted: wanted,
+		relaxation: newRelaxation(m, work), unsettled: unlimited, families: sync.OnceValue(m.findFamilies),
+	}
+}
+
+func (s *search) start(b baselines, hints []*layout) {
 	// The host comes first, so that it wins a tie.
 	for _, l := range []*layout{b.hostOnly, b.firstFit, b.lastFit, b.cheapestOp} {
 		if l != nil && (s.admits(s.allowed, l.device) || l.excess > 0) {
@@ -78,17 +82,18 @@ func (s *search) start(b baselines, hints []choice) {
 		}
 	}
 	if s.best[0].excess > 0 {
-		hints = append(hints, choice{make([]int, s.sites), s.streamEverything()})
+		hints = append(slices.Clip(hints), &layout{choice: choice{make([]int, s.sites), s.streamEverything()}})
 	}
 	for _, hint := range hints {
-		if slices.Contains(hint.device, none) || !s.admits(s.allowed, hint.device) || !s.try(hint, s.order) {
-			s.try(s.repair(s.allowed, s.order, hint), s.order)
+		legal := s.admits(s.allowed, hint.device)
+		if legal && hint.order != nil {
+			s.offer(s.measure(hint.choice, hint.order))
+		}
+		if !legal || !s.try(hint.choice, s.order) {
+			s.try(s.repair(s.allowed, s.order, hint.choice), s.order)
 		}
 	}
-	s.relaxation = newRelaxation(s.model)
-	s.prices = s.relaxation.newPrices()
-	s.stake = s.stakes()
-	s.open(&branch{bound: s.cheapestCandidates(s.allowed), parent: &master{}})
+	s.branches.add(&branch{bound: s.cheapestCandidates(s.allowed), start: &master{}})
 }
 
 // cutoff is the total that a layout must be under to be of interest.

@@ -125,7 +125,7 @@ func (s *sequencer) extend(current int, cost int64) {
 func (s *sequencer) run(node int, cost int64) {
 	device := s.device[node]
 	var arriving, leaving int64
-	s.eachPassing(node, func(id int, made *int32) {
+	s.eachTransient(node, func(id int, made *int32) {
 		if *made == 0 {
 			arriving += s.values[id].bytes
 		}
@@ -142,10 +142,10 @@ func (s *sequencer) run(node int, cost int64) {
 		s.mark(node, +1)
 		s.used[device] -= arriving - leaving
 	}
-	s.eachPassing(node, func(_ int, made *int32) { *made-- })
+	s.eachTransient(node, func(_ int, made *int32) { *made-- })
 }
 
-func (s *sequencer) eachPassing(node int, visit func(id int, made *int32)) {
+func (s *sequencer) eachTransient(node int, visit func(id int, made *int32)) {
 	device := s.device[node]
 	for _, ids := range s.touched(node) {
 		for _, id := range ids {

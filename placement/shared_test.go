@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -63,7 +64,8 @@ func checkOutside(t *testing.T, problem *Problem, plan *Plan) {
 	problemPath, planPath := filepath.Join(t.TempDir(), "problem.json"), filepath.Join(t.TempDir(), "plan.json")
 	require.NoError(t, os.WriteFile(problemPath, []byte(problemText.String()), 0o600))
 	require.NoError(t, os.WriteFile(planPath, []byte(planText.String()), 0o600))
-	output, err := exec.Command("python3", filepath.Join(sharedFolder(t), "check.py"), problemPath, planPath).CombinedOutput()
+	checker := filepath.Join(sharedFolder(t), "check.py")
+	output, err := exec.Command("python3", checker, problemPath, planPath).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	assert.Equal(t, strconv.FormatInt(plan.Total, 10), strings.TrimSpace(string(output)))
 }
@@ -88,6 +90,38 @@ func TestSharedProblems(t *testing.T) {
 				assert.Equal(t, known.Total, plan.Total)
 				assert.True(t, plan.Optimal)
 			}
+		})
+	}
+}
+
+// The same topologies with other limits and run counts, with streaming, and with their nodes shuffled.
+func TestSharedVariants(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for _, name := range slices.Sorted(maps.Keys(sharedReferences(t))) {
+		if !strings.HasSuffix(name, "-budget") && !strings.HasSuffix(name, "-twogpu") {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			problem := sharedProblem(t, name)
+			problem.Runs = []int64{10, 100, 100_000}[random.IntN(3)]
+			for _, device := range problem.Devices[1:] {
+				*device.Memory = *device.Memory * (40 + random.Int64N(110)) / 100
+			}
+			streaming := random.IntN(3) == 0
+			for i := range problem.Values {
+				problem.Values[i].Streamable = streaming && problem.Values[i].Constant
+			}
+			plan := must(Solve(t.Context(), problem))
+			checkOutside(t, problem, plan)
+
+			nodes := problem.Nodes
+			random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+			shuffled := must(Solve(t.Context(), problem))
+			checkOutside(t, problem, shuffled)
+			t.Logf("%-26s streaming %-5t gap %6.3f%%, shuffled %+6.3f%%",
+				name, streaming, 100*plan.Gap(), 100*(float64(shuffled.Total)/float64(plan.Total)-1))
+			assert.LessOrEqual(t, max(plan.LowerBound, shuffled.LowerBound), min(plan.Total, shuffled.Total))
+			assert.InEpsilon(t, plan.Total, shuffled.Total, 0.01)
 		})
 	}
 }

@@ -1,9 +1,7 @@
 package placement
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 )
 
@@ -30,11 +28,11 @@ func (g margin) holds(incumbent, challenger int64) bool {
 	return saved <= 0 || saved < g.ns || float64(saved) < g.share*float64(incumbent)
 }
 
-// DefaultSteps is the work that a search may do on a graph of ordinary size: about a second.
+// DefaultSteps is the work that a search may do on a graph of ordinary size: a second or two.
 // The default grows in proportion on very large graphs.
-const DefaultSteps = 300_000_000
+const DefaultSteps = 200_000_000
 
-const defaultStepsPerItem = 600
+const defaultStepsPerItem = 1000
 
 // WithSteps bounds the work of each search. A step takes a few nanoseconds. Unlike a deadline, a count of steps gives
 // the same plan every time. With zero steps the plan is the best of the baselines.
@@ -79,19 +77,18 @@ func Solve(ctx context.Context, problem *Problem, options ...Option) (*Plan, err
 	if err != nil {
 		return nil, err
 	}
-	var hints []choice
+	var hints []*layout
 	var previous *Plan
 	if s.previous != nil {
-		hints = append(hints, m.hint(s.previous))
-		_, previous, _ = m.price(s.previous) // nil if it is no longer legal
+		hint, priced, illegal := m.price(s.previous)
+		if previous = priced; illegal != nil {
+			hint = &layout{choice: m.hint(s.previous)}
+		}
+		hints = append(hints, hint)
 	}
 	found, err := m.search(ctx, m.allowed, 1, *s.steps, hints...)
-	if err != nil && previous == nil || errors.Is(ctx.Err(), context.Canceled) {
-		return nil, cmp.Or(err, ctx.Err())
-	}
-	if err != nil { // the previous plan has an order that the search did not find
-		previous.setBound(m.cheapestCandidates(m.allowed))
-		return previous, nil
+	if err != nil {
+		return nil, m.leastShortfall(ctx, err, *s.steps)
 	}
 
 	best, held := found.layouts[0], HeldByMargin
@@ -124,7 +121,7 @@ func Best(ctx context.Context, problem *Problem, count int, options ...Option) (
 	}
 	found, err := m.search(ctx, m.allowed, count, *s.steps)
 	if err != nil {
-		return nil, err
+		return nil, m.leastShortfall(ctx, err, *s.steps)
 	}
 	plans := make([]*Plan, len(found.layouts))
 	for i, l := range found.layouts {

@@ -1,0 +1,88 @@
+package placement
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/berth/berth/costmodel"
+)
+
+const sample = `{
+ "format": "berth.problem/1", "runs": 1000,
+ "devices": [{"name": "cpu"}], "links": [],
+ "values": [{"name": "y", "bytes": 4096, "ends_on": "cpu"}],
+ "nodes": [{"name": "dénse", "op": "MatMul", "inputs": [], "outputs": ["y"],
+  "candidates": {"cpu": {"per_run": {"execution_ns": 280}, "workspace_bytes": 0}}}]
+}`
+
+func TestProblemsAsPeopleSaveThem(t *testing.T) {
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
+	require.NoError(t, err)
+	want := must(ReadProblem(strings.NewReader(sample)))
+	for _, text := range []string{
+		wide, "\ufeff" + sample, strings.ReplaceAll(sample, "\n", "\r\n"),
+		strings.Replace(sample, "1000", "1e3", 1), strings.Replace(sample, "1000", "1000.0", 1),
+		strings.Replace(sample, "é", `\u00e9`, 1), strings.Replace(sample, `"cpu"}`, `"cpu", "memory_bytes": null}`, 1),
+	} {
+		assert.Equal(t, want, must(ReadProblem(strings.NewReader(text))))
+	}
+}
+
+func TestFileFaultsNameTheirPlace(t *testing.T) {
+	for _, test := range [][3]string{
+		{`"execution_ns"`, `"exec_ns"`, `line 6, nodes[0].candidates.cpu.per_run: unknown field "exec_ns"`},
+		{`"bytes"`, `"Bytes"`, `line 4, values[0]: unknown field "Bytes"`},
+		{`"bytes": 4096`, `"bytes": 1, "bytes": 2`, `values[0]: duplicate field "bytes"`},
+		{`"bytes": 4096`, `"bytes": null, "bytes": 2`, `values[0]: duplicate field "bytes"`},
+		{`"bytes": 4096`, `"bytes": null`, `values[0]: missing field "bytes"`},
+		{`"bytes": 4096`, `"bytes": 1, "colour": null`, `unknown field "colour"`},
+		{`"bytes": 4096, `, ``, `values[0]: missing field "bytes"`},
+		{`4096`, `-4096`, `values[0].bytes: -4096: negative number`},
+		{`4096`, `9223372036854775808`, `values[0].bytes: 9223372036854775808 does not fit in 63 bits: overflow`},
+		{`4096`, `1e999999999999`, `overflow`},
+		{`4096`, `40.96`, `40.96 is not a whole number`},
+		{`4096`, `"4096"`, `values[0].bytes: expected a number`},
+		{`["y"]`, `"y"`, `nodes[0].outputs: expected a list`},
+		{`"links": [],`, `"links": [,`, `line 3: not JSON`},
+		{`é`, "\xe9", `nodes[0].name: the text is not UTF-8`},
+		{`"format": "berth.problem/1", "runs"`, `"new": [1], "format": "berth.problem/2", "runs"`, `is newer than`},
+		{`problem/1`, `plan/1`, `format is "berth.plan/1", not "berth.problem/1"`},
+		{`"format": "berth.problem/1", `, ``, `missing field "format"`},
+		{sample, ``, `not JSON`},
+		{sample, `[]`, `expected an object`},
+	} {
+		_, err := ReadProblem(strings.NewReader(strings.Replace(sample, test[0], test[1], 1)))
+		assert.ErrorIs(t, err, ErrInvalid, test[2])
+		assert.ErrorContains(t, err, test[2])
+	}
+	_, err := ReadProblem(strings.NewReader(strings.Replace(sample, "280", "1e19", 1)))
+	assert.ErrorIs(t, err, costmodel.ErrOverflow)
+}
+
+func TestPlansMayCarryOtherFields(t *testing.T) {
+	const text = `{"format": "berth.plan/1", "tool": {"a": [1]}, "regions": [{"device": "cpu", "nodes": ["n"]}]}`
+	assert.Equal(t, &Plan{Regions: []Region{{"cpu", []string{"n"}}}}, must(ReadPlan(strings.NewReader(text))))
+	for old, changed := range map[string]string{"/1": "/2", `"tool"`: `"regions"`, `["n"]`: `"n"`, "regions": "areas"} {
+		_, err := ReadPlan(strings.NewReader(strings.Replace(text, old, changed, 1)))
+		assert.ErrorIs(t, err, ErrInvalid, changed)
+	}
+}
+
+func FuzzReadAndSolve(f *testing.F) {
+	f.Add(sample)
+	f.Add(string(must(layers(2, 1).MarshalJSON())))
+	f.Fuzz(func(t *testing.T, text string) {
+		problem, err := ReadProblem(strings.NewReader(text))
+		if err != nil {
+			require.ErrorIs(t, err, ErrInvalid)
+			return
+		}
+		if plan, err := Solve(t.Context(), problem, WithSteps(1e5)); err == nil {
+			require.Equal(t, plan.Total, must(Price(problem, plan)).Total)
+		}
+	})
+}
