@@ -138,6 +138,11 @@ func attentions(c cases) {
 	headsLast := sized(2, 1, tokens, tokens, 8, 8)
 	headsLast.HeadsLast = true
 	add("triangular mask", f32, headsLast, tokensFirst, c.Const(irtest.Tensor(f32, ir.Shape{tokens, tokens}, triangle...)))
+	for _, queries := range []int{4, tokens} {
+		safe := sized(2, 1, queries, tokens, 8, 8)
+		safe.Safe = true
+		add("safe", f32, safe, plain, c.Const(irtest.Tensor(f32, ir.Shape{queries, tokens}, triangle[:queries*tokens]...)))
+	}
 
 	packed, qkv := sized(2, 2, 9, 9, 8, 8), c.in(f32, 2, 9, 3, 2, 8)
 	part := func(i int) core.Access { return core.Access{Strides: []int{9 * 48, 8, 48, 1}, Offset: 16 * i} }

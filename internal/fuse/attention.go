@@ -9,12 +9,16 @@ import (
 	"github.com/berth/berth/ir/op/core"
 )
 
-// scores is what a softmax is applied to: scale × (the product) + mask.
+// scores is what a softmax is applied to: scale × (the product) + masks.
 type scores struct {
 	product *ir.Node
 	scale   float64
-	mask    *ir.Value // or nil
-	masked  ir.Shape  // the shape that the mask is broadcast over
+	masks   []mask
+}
+
+type mask struct {
+	value *ir.Value
+	over  ir.Shape // what it is broadcast over
 }
 
 // attention recognises softmax(scale × Q·Kᵀ + mask)·V, and reads the operands from before their
@@ -26,11 +30,11 @@ func attention(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
 	}
 	weights, out := root.Inputs[0], root.Outputs[0]
 	rank := len(out.Shape)
-	softmax := r.Sole(weights)
+	softmax, safe := softmaxBehind(r, weights)
 	if softmax == nil || softmax.Op != ir.Op(core.Softmax{Axis: len(softmax.Inputs[0].Shape) - 1}) {
 		return nil
 	}
-	s, ok := scoresOf(r, softmax.Inputs[0])
+	s, ok := scoresOf(r, softmax.Inputs[0], maxMasks)
 	if !ok {
 		return nil
 	}
@@ -41,10 +45,11 @@ func attention(r *rewrite.Rewriter, root *ir.Node) *ir.Value {
 		softmax.Inputs[0].Shape[len(softmax.Inputs[0].Shape)-1] != keys {
 		return nil
 	}
-	if n := len(s.masked); n > rank {
-		lead = s.masked[:n-2] // it may tell batch and heads apart where the products do not
+	if len(s.masks) > 0 && len(s.masks[0].over) > rank {
+		over := s.masks[0].over
+		lead = over[:len(over)-2] // it may tell batch and heads apart where the products do not
 	}
-	a := core.Attention{Heads: 1, Queries: queries, Keys: keys, Depth: depth, ValueDepth: out.Shape[rank-1]}
+	a := core.Attention{Heads: 1, Queries: queries, Keys: keys, Depth: depth, ValueDepth: out.Shape[rank-1], Safe: safe}
 	if len(lead) > 0 {
 		a.Heads = lead[len(lead)-1]
 	}
@@ -62,15 +67,33 @@ func plainMatMul(n *ir.Node) (core.MatMul, bool) {
 	return op, ok && len(op.Epilogue.Steps) == 0
 }
 
-// scoresOf matches a product that is scaled and then masked, both optionally.
-func scoresOf(r *rewrite.Rewriter, v *ir.Value) (scores, bool) {
+// softmaxBehind returns the node that makes v and serves nothing else. It looks through PyTorch's
+// guard against rows that are masked throughout, Where(IsNaN(p), 0, p), and reports whether there is one.
+func softmaxBehind(r *rewrite.Rewriter, v *ir.Value) (n *ir.Node, safe bool) {
+	if n = r.Sole(v); n == nil || n.Op != ir.Op(core.Where) {
+		return n, false
+	}
+	condition, p := n.Inputs[0], n.Inputs[2]
+	fill, isNumber := rewrite.Scalar(n.Inputs[1])
+	if !isNumber || fill != 0 || r.Uses(condition) != 1 || r.Uses(p) != 2 ||
+		!slices.Equal(r.Operands(condition, core.IsNaN), []*ir.Value{p}) {
+		return nil, false
+	}
+	return r.Producer(p), true
+}
+
+// maxMasks allows for a position bias and a mask.
+const maxMasks = 2
+
+// scoresOf matches a product that is scaled and then has up to so many masks added.
+func scoresOf(r *rewrite.Rewriter, v *ir.Value, masks int) (scores, bool) {
 	n := r.Sole(v)
-	if n == nil || n.Op != ir.Op(core.Add) {
+	if n == nil || n.Op != ir.Op(core.Add) || masks == 0 {
 		return scaledProduct(r, v)
 	}
 	for _, pair := range bothWays(n.Inputs) {
-		if s, ok := scaledProduct(r, pair[0]); ok && pair[0].Shape.Len() == v.Shape.Len() {
-			s.mask, s.masked = pair[1], n.Outputs[0].Shape
+		if s, ok := scoresOf(r, pair[0], masks-1); ok && pair[0].Shape.Len() == v.Shape.Len() {
+			s.masks = append(s.masks, mask{pair[1], n.Outputs[0].Shape})
 			return s, true
 		}
 	}
@@ -111,61 +134,6 @@ func scaling(n *ir.Node) (*ir.Value, float64) {
 	return nil, 0
 }
 
-// matrices is one input of a MatMul node, perhaps with its last two axes swapped.
-type matrices struct {
-	node    *ir.Node
-	input   int
-	swapped bool
-}
-
-// over returns the reading of the matrices, broadcast like the node's output, as shape.
-func (m matrices) over(shape ir.Shape) (reading, bool) {
-	v, out := m.node.Inputs[m.input], m.node.Outputs[0].Shape
-	rank := len(out)
-	full := slices.Concat(out[:rank-2], v.Shape[rank-2:])
-	access := core.Broadcast(v.Shape, full)
-	if m.swapped {
-		full[rank-2], full[rank-1] = full[rank-1], full[rank-2]
-		access.Strides[rank-2], access.Strides[rank-1] = access.Strides[rank-1], access.Strides[rank-2]
-	}
-	if full.Len() != shape.Len() {
-		return reading{}, false
-	}
-	access, ok := access.Reshape(full, shape)
-	return reading{v, access, 1}, ok
-}
-
-// A reading is a value read through an access and multiplied by a number.
-type reading struct {
-	value  *ir.Value
-	access core.Access
-	scale  float64
-}
-
-// trace follows a reading of shape back through copies, and if scalable through scaling, as far as its rows stay contiguous.
-func trace(r *rewrite.Rewriter, at reading, shape ir.Shape, scalable bool) reading {
-	best := at
-	for {
-		n := r.Producer(at.value.Storage())
-		if n == nil {
-			return best
-		}
-		if copied, ok := n.Op.(core.Strided); ok {
-			if at.access, ok = rewrite.Compose(at.access, shape, copied.Read, copied.Shape); !ok {
-				return best
-			}
-			at.value = n.Inputs[0]
-		} else if scaled, factor := scaling(n); scalable && scaled != nil {
-			at.value, at.scale = scaled, at.scale*factor
-		} else {
-			return best
-		}
-		if last := len(shape) - 1; at.access.Strides[last] == 1 || best.access.Strides[last] != 1 {
-			best = at
-		}
-	}
-}
-
 func buildAttention(r *rewrite.Rewriter, a core.Attention, s scores, operands [3]matrices) *ir.Value {
 	_, shapes := a.Operands()
 	var read [3]reading
@@ -179,39 +147,21 @@ func buildAttention(r *rewrite.Rewriter, a core.Attention, s scores, operands [3
 	a.KVHeads, read[1], read[2] = shareHeads(r, a, read[1], read[2])
 	a.Q, a.K, a.V, a.Scale = read[0].access, read[1].access, read[2].access, s.scale*read[0].scale*read[1].scale
 	in := []*ir.Value{read[0].value, read[1].value, read[2].value}
-	if s.mask != nil {
-		access, ok := core.Broadcast(s.mask.Shape, s.masked).Reshape(s.masked, shapes[3])
+	var masks []reading
+	for _, m := range s.masks {
+		access, ok := core.Broadcast(m.value.Shape, m.over).Reshape(m.over, shapes[3])
 		if !ok {
 			return nil
 		}
-		mask := trace(r, reading{s.mask, access, 1}, shapes[3], false)
-		a.Mask, in = mask.access, append(in, mask.value)
+		masks = append(masks, trace(r, reading{m.value, access, 1}, shapes[3], false))
+	}
+	if len(masks) == maxMasks {
+		masks[0] = sumOf(r, masks[0], masks[1], shapes[3])
+	}
+	if len(masks) > 0 {
+		a.Mask, in = masks[0].access, append(in, masks[0].value)
 	}
 	return r.Add(a, in...)
-}
-
-// shareHeads finds the fewest distinct heads of which keys and values are both repeats, and reads only those.
-func shareHeads(r *rewrite.Rewriter, a core.Attention, keys, values reading) (int, reading, reading) {
-	for distinct := 1; distinct < a.Heads; distinct++ {
-		if a.Heads%distinct != 0 {
-			continue
-		}
-		k, okK := unrepeat(r, keys, ir.Shape{a.Batch, distinct, a.Heads / distinct, a.Keys, a.Depth}, true)
-		v, okV := unrepeat(r, values, ir.Shape{a.Batch, distinct, a.Heads / distinct, a.Keys, a.ValueDepth}, false)
-		if okK && okV {
-			return distinct, k, v
-		}
-	}
-	return a.Heads, keys, values
-}
-
-// unrepeat traces a reading with its heads split into axes 1 and 2 of shape, and drops axis 2 if that only repeats.
-func unrepeat(r *rewrite.Rewriter, at reading, shape ir.Shape, scalable bool) (reading, bool) {
-	at.access.Strides = slices.Insert(slices.Clone(at.access.Strides), 1, at.access.Strides[1]*shape[2])
-	at = trace(r, at, shape, scalable)
-	repeats := at.access.Strides[2] == 0
-	at.access.Strides = slices.Delete(at.access.Strides, 2, 3)
-	return at, repeats
 }
 
 // headsLast has an attention write its output in the order that a following transpose would.

@@ -1,6 +1,7 @@
 package ref
 
 import (
+	"math"
 	"slices"
 
 	"github.com/berth/berth/ir"
@@ -71,7 +72,9 @@ func attention(op core.Attention, in []*ir.Tensor, out *ir.Tensor) {
 		if mask != nil {
 			addScaled(scores, 1, row(mask, i, op.Keys))
 		}
-		normalize(scores, false)
+		if normalize(scores, false); op.Safe && math.IsNaN(scores[0]) {
+			continue
+		}
 		target := i
 		if op.HeadsLast {
 			target = (batch*op.Queries+query)*op.Heads + head

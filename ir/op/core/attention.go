@@ -17,14 +17,16 @@ import (
 //	Mask  over [Batch, Heads,   Queries, Keys]
 //
 // Head h uses key and value head h / (Heads / KVHeads). The output is [Batch, Heads, Queries, ValueDepth],
-// or with HeadsLast [Batch, Queries, Heads, ValueDepth]. A row that is masked to −Inf throughout gives NaN.
+// or with HeadsLast [Batch, Queries, Heads, ValueDepth].
+//
+// A row whose weights are NaN, as when it is masked to −Inf throughout, gives NaN, or with Safe zeros.
 type Attention struct {
 	Batch, Heads, KVHeads int
 	Queries, Keys         int
 	Depth, ValueDepth     int
 	Q, K, V, Mask         Access
 	Scale                 float64
-	HeadsLast             bool
+	HeadsLast, Safe       bool
 }
 
 // Name implements [ir.Op].
