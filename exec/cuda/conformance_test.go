@@ -1,15 +1,39 @@
 package cuda_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/berth/berth/exec/cuda"
 	"github.com/berth/berth/exec/exectest"
 	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 )
+
+// required is what the manual promises.
+func required(n *ir.Node) bool {
+	beyond := func(v *ir.Value) bool { return v.DType == ir.Float64 || len(v.Shape) > 8 }
+	if slices.ContainsFunc(slices.Concat(n.Inputs, n.Outputs), beyond) {
+		return false
+	}
+	switch op := n.Op.(type) {
+	case core.ScatterElements, core.ScatterND, core.Delay, ir.Evaluator:
+		return false
+	case core.MatMul:
+		return n.Inputs[0].DType.IsFloat()
+	case core.Conv, core.ConvTranspose, core.Pool:
+		return len(n.Inputs[0].Shape) <= 5
+	case core.LSTM, core.GRU:
+		return n.Inputs[0].Shape[0] > 0
+	case core.Map:
+		return !slices.ContainsFunc(op.Steps, func(s core.Step) bool { return s.To == ir.Float64 })
+	}
+	return true
+}
 
 func TestConformance(t *testing.T) {
 	cudatest.Driver(t)
 	cudatest.CheckLeaks(t)
-	exectest.Run(t, cuda.New(cuda.Options{}), exectest.Options{Accelerator: true})
+	exectest.Run(t, cuda.New(cuda.Options{}), exectest.Options{Accelerator: true, Required: required})
 }

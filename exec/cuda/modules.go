@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -16,67 +17,70 @@ type module struct {
 	kernels map[string]cudriver.Kernel
 }
 
-// image is the outcome of compiling one module.
-type image struct {
-	source kernel.Module
-	code   []byte
-	cached bool
-	err    error
+// build is the making of one module.
+type build struct {
+	source   kernel.Module
+	loaded   cudriver.Module
+	compiled bool // and not found on the disk
+	err      error
 }
 
 // loadKernels makes sure of every kernel that the tasks launch.
-func (s *session) loadKernels(ctx context.Context, tasks []*task) error {
-	var missing []*image
+func (s *session) loadKernels(ctx context.Context, tasks []*task) (err error) {
+	var builds []*build
 	seen := map[kernel.Module]bool{}
 	for _, t := range tasks {
 		if source := t.plan.Module; !t.byEngine && s.modules[source] == nil && !seen[source] {
-			missing, seen[source] = append(missing, &image{source: source}), true
+			builds, seen[source] = append(builds, &build{source: source}), true
 		}
 	}
-	s.compile(ctx, missing)
-	for _, compiled := range missing {
-		if err := s.loadModule(compiled); err != nil {
-			return err
+	s.buildAll(ctx, builds)
+	for _, b := range builds {
+		if b.compiled {
+			s.compiles++
 		}
-	}
-	for _, t := range tasks {
-		if err := t.link(s.modules[t.plan.Module]); err != nil {
-			return err
+		if b.loaded != (cudriver.Module{}) {
+			s.modules[b.source] = &module{b.loaded, map[string]cudriver.Kernel{}}
 		}
+		err = cmp.Or(err, b.err)
 	}
-	return nil
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		err = tasks[i].link(s.modules[tasks[i].plan.Module])
+	}
+	return err
 }
 
-// compile compiles modules side by side. They are apart so that the disk cache serves any model or plan that
+// buildAll builds modules side by side. They are apart so that the disk cache serves any model or plan that
 // shares one.
-func (s *session) compile(ctx context.Context, images []*image) {
-	cache := nvrtc.Cache{Folder: s.options.CacheFolder, Logger: s.options.Logger}
+func (s *session) buildAll(ctx context.Context, builds []*build) {
 	turns := make(chan struct{}, runtime.GOMAXPROCS(0))
-	var compiling sync.WaitGroup
-	for _, i := range images {
+	var building sync.WaitGroup
+	for _, b := range builds {
 		turns <- struct{}{}
-		compiling.Go(func() {
+		building.Go(func() {
 			defer func() { <-turns }()
-			if i.err = ctx.Err(); i.err == nil {
-				i.code, i.cached, i.err = cache.Compile(s.compiler, i.source.Program(s.device.Architecture))
+			if b.err = ctx.Err(); b.err == nil {
+				b.err = s.build(b)
 			}
 		})
 	}
-	compiling.Wait()
+	building.Wait()
 }
 
-func (s *session) loadModule(compiled *image) error {
-	if compiled.err != nil {
-		return compiled.err
+func (s *session) build(b *build) error {
+	cache := nvrtc.Cache{Folder: s.options.CacheFolder, Logger: s.options.Logger}
+	image, cached, err := cache.Compile(s.compiler, b.source.Program(s.device.Architecture))
+	if err != nil {
+		return err
 	}
-	if !compiled.cached {
-		s.compiles++
-	}
-	loaded, err := s.context.LoadModule(compiled.code)
-	if err == nil {
-		s.modules[compiled.source] = &module{loaded, map[string]cudriver.Kernel{}}
-	}
-	return err
+	b.compiled = !cached
+	return s.context.Do(func() error {
+		loaded, err := s.context.LoadModule(image)
+		if err == nil {
+			b.loaded = loaded
+		}
+		return err
+	})
 }
 
 // link finds the task's kernels now, since the driver may load one when it is first asked for, which a capture forbids.

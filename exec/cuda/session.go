@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -38,6 +39,7 @@ type session struct {
 	bindings  binding   // the last one handed out
 
 	compiles, uploadedBytes, downloadedBytes, peakBytes int64
+	lost                                                error
 	closed                                              bool
 }
 
@@ -91,8 +93,8 @@ func (s *session) do(work func() error) error {
 	if s.closed {
 		return errClosed
 	}
-	if err := s.context.Lost(); err != nil {
-		return s.explain(err)
+	if s.lost != nil {
+		return s.lost
 	}
 	return s.explain(s.context.Do(work))
 }
@@ -111,7 +113,8 @@ func (s *session) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, cudriver.ErrDeviceLost):
-		return fmt.Errorf("%s: %w: %w", s.costs.Name, exec.ErrDeviceLost, err)
+		s.lost = cmp.Or(s.lost, fmt.Errorf("%s: %w: %w", s.costs.Name, exec.ErrDeviceLost, err))
+		return s.lost
 	case errors.Is(err, cudriver.ErrOutOfMemory):
 		return fmt.Errorf("%s: %w: %w", s.costs.Name, exec.ErrMemory, err)
 	}

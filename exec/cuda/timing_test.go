@@ -41,6 +41,24 @@ func (s sample) biased(axis int) sample {
 
 func (s sample) String() string { return fmt.Sprint(s.op.Name(), s.in) }
 
+// node returns the sample as an annotated node.
+func (s sample) node(t testing.TB) *ir.Node {
+	var g ir.Graph
+	in := make([]*ir.Value, len(s.in))
+	for i := range in {
+		in[i] = g.NewValue("", s.in[i])
+	}
+	n, err := g.NewTyped("", s.op, in...)
+	require.NoError(t, err)
+	n.Work = s.op.Work(s.in, ir.Types(n.Outputs))
+	return n
+}
+
+func lstmSample(steps, batch, hidden int) sample {
+	state := ir.Shape{batch, hidden}
+	return newSample(ir.Float32, core.LSTM{}, ir.Shape{steps, batch, 4 * hidden}, ir.Shape{4 * hidden, hidden}, state, state)
+}
+
 func matMulSample(dtype ir.DType, rows, depth, columns int) sample {
 	return newSample(dtype, core.MatMul{}, ir.Shape{rows, depth}, ir.Shape{depth, columns}).biased(1)
 }

@@ -42,6 +42,9 @@ func (t tiling) tiles() int {
 	return t.batch * ceilDiv(t.rows, tileSize) * ceilDiv(t.columns, tileSize)
 }
 
+// stretch returns each split's share of the depth.
+func (t tiling) stretch() int { return ceilDiv(ceilDiv(t.depth, tileStep), t.splits) * tileStep }
+
 func (t tiling) launch(kernel string) *Launch { return launch(kernel, t.tiles()*t.splits, tileThreads) }
 
 func (t tiling) scratch() int {
@@ -58,7 +61,6 @@ func (t tiling) utilization() float64 {
 }
 
 func (l *Launch) tiling(t tiling) *Launch {
-	stretch := ceilDiv(ceilDiv(t.depth, tileStep), t.splits) * tileStep
-	return l.buffers(Scratch, Tickets).ints(t.rows, t.columns, t.depth, stretch).
+	return l.buffers(Scratch, Tickets).ints(t.rows, t.columns, t.depth, t.stretch()).
 		divisors(t.splits, ceilDiv(t.rows, tileSize), ceilDiv(t.columns, tileSize)).endStruct()
 }

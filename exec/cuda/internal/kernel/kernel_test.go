@@ -1,0 +1,95 @@
+package kernel
+
+import (
+	"io/fs"
+	"math/bits"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/irtest"
+	"github.com/berth/berth/internal/nvrtc"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+)
+
+func TestDivisorIsExact(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size, n := rapid.IntRange(1, maxElements).Draw(t, "size"), rapid.Uint32Max(1<<31-1).Draw(t, "n")
+		fields := ir.Elements[uint32](launch("", 0, 0).divisors(size).args)
+		for _, n := range []uint32{n, n - n%uint32(size), max(n-n%uint32(size), 1) - 1} {
+			high, _ := bits.Mul32(n, fields[1])
+			require.Equal(t, n/uint32(size), (high+n)>>fields[2])
+		}
+	})
+}
+
+func TestSplitsFitTheirTickets(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.IntRange(0, 5000)
+		s := newTiling(rapid.IntRange(0, 9).Draw(t, "batch"), size.Draw(t, "rows"), size.Draw(t, "columns"), size.Draw(t, "depth"))
+		if s.splits > 1 {
+			require.LessOrEqual(t, 4*s.tiles(), TicketBytes)
+			require.Less(t, (s.splits-1)*s.stretch(), s.depth, "no split is empty")
+		}
+		require.GreaterOrEqual(t, s.splits*s.stretch(), s.depth)
+	})
+}
+
+// everyKernel returns a graph that uses every source file, in one datum type.
+func everyKernel(dtype ir.DType, name string) *ir.Graph {
+	b := irtest.NewBuilder(1)
+	b.Label = name
+	input := func(shape ...int) *ir.Value { return b.Input(b.Random(dtype, shape...)) }
+	x, image, window := input(8, 8), input(1, 8, 8, 8), irtest.Window(2, 1, 1, 1)
+	gelu := irtest.Epilogue(x.Shape, []*ir.Value{x}, irtest.Step(core.Add, 0, 1), irtest.Step(core.Gelu, 2))
+	read := core.Dense(image.Shape)
+	b.Apply(core.Tanh, x)
+	b.Apply(core.Concat{}, x, x)
+	b.Apply(core.MatMul{TransA: dtype == ir.Float16, TransB: dtype == ir.Float16, Epilogue: gelu}, x, x, x)
+	b.Apply(core.Conv{Window: window, Groups: 1}, image, input(8, 8, 3, 3))
+	b.Apply(core.Conv{Window: window, Groups: 8}, image, input(8, 1, 3, 3))
+	b.Apply(core.Pool{Size: ir.Shape{3, 3}, Window: window}, image)
+	b.Apply(core.Attention{
+		Batch: 1, Heads: 8, KVHeads: 8, Queries: 8, Keys: 8, Depth: 8, ValueDepth: 8, Q: read, K: read, V: read,
+	}, image, image, image)
+	b.Apply(core.Norm{Epilogue: gelu}, x, x)
+	for _, op := range []ir.Primitive{core.Softmax{}, core.Reduce{To: 1}, core.CumSum{}, core.TopK{K: 2}} {
+		b.Apply(op, x)
+	}
+	b.Apply(core.LSTM{}, input(2, 8, 32), input(32, 8), x, x)
+	return b.Graph
+}
+
+func TestEveryKernelCompiles(t *testing.T) {
+	compiler, used := cudatest.Compiler(t), ""
+	for _, dtype := range []ir.DType{ir.Float32, ir.Float16} {
+		for _, n := range everyKernel(dtype, "n").Nodes {
+			module := Lower(n, Options{}).Module
+			used += module.Program(0).Source
+			t.Run(dtype.String()+" "+module.Program(0).Name, func(t *testing.T) {
+				t.Parallel()
+				for _, architecture := range []int{75, 89, 90} {
+					_, _, err := nvrtc.Cache{}.Compile(compiler, module.Program(architecture))
+					require.NoError(t, err)
+				}
+			})
+		}
+	}
+	all, err := fs.ReadDir(files, "cu")
+	require.NoError(t, err)
+	for _, file := range all {
+		assert.True(t, strings.Contains(used, `"`+file.Name()+`"`), "%s was not compiled", file.Name())
+	}
+}
+
+func TestSourceHasNoNames(t *testing.T) {
+	plain, hostile := everyKernel(ir.Float32, "n"), everyKernel(ir.Float32, "*/ #error")
+	for i, n := range hostile.Nodes {
+		assert.Equal(t, Lower(plain.Nodes[i], Options{}).Module, Lower(n, Options{}).Module)
+	}
+}
