@@ -107,18 +107,16 @@ func (s *session) release(work func() error) error {
 	return nil
 }
 
-// explain names the device, and makes the driver's errors match those of package exec.
+// explain makes the driver's errors match those of package exec.
 func (s *session) explain(err error) error {
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, cudriver.ErrDeviceLost):
-		s.lost = cmp.Or(s.lost, fmt.Errorf("%s: %w: %w", s.costs.Name, exec.ErrDeviceLost, err))
+		s.lost = cmp.Or(s.lost, fmt.Errorf("%w: %w", exec.ErrDeviceLost, err))
 		return s.lost
 	case errors.Is(err, cudriver.ErrOutOfMemory):
-		return fmt.Errorf("%s: %w: %w", s.costs.Name, exec.ErrMemory, err)
+		return fmt.Errorf("%w: %w", exec.ErrMemory, err)
 	}
-	return fmt.Errorf("%s: %w", s.costs.Name, err)
+	return err
 }
 
 // schedule lowers a program, with cuBLAS only if it both needs and has it.
