@@ -24,7 +24,8 @@ func FuzzLoad(f *testing.F) {
 		require.NoError(f, err)
 		f.Add(model)
 	}
-	choice := ot.Step("If", "c", "b", branches(ot.Node("Elu", "a", "r", ot.Reference("alpha", "k")), ot.Node("Abs", "a", "r")))
+	elu := ot.Node("Elu", "a", "r", ot.Reference("alpha", "k"))
+	choice := ot.Step("If", "c", "b", branches(elu, ot.Node("Abs", "a", "r")))
 	f.Add(slices.Concat(
 		fromXToY(ot.Input("c", ir.Bool), ot.Node("F", "x,c", "z", ot.Float("k", 2)), ot.Node("my.Op", "z", "y"),
 			ot.ValueInfo("y", ir.Float32, "n")),

@@ -130,7 +130,7 @@ func upsample(n *node) ir.Op {
 }
 
 func attention(n *node) ir.Op {
-	n.ignore("softmax_precision") // it is never below the inputs' precision, or float32
+	n.ignore("softmax_precision") // a softmax is computed in at least float32
 	return op.Attention{
 		Heads: n.Int("q_num_heads", 0), KeyHeads: n.Int("kv_num_heads", 0), Causal: n.flag("is_causal"),
 		Scale: n.parameter("scale"), Softcap: n.Float("softcap", 0), ScoreStage: n.Int("qk_matmul_output_mode", 0),

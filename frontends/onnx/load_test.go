@@ -146,7 +146,7 @@ func TestBadModels(t *testing.T) {
 		{"datum type string is not supported", fromXToY(ot.Node("Cast", "x", "y", ot.Int("to", 8)))},
 		{"needs a then_branch", fromXToY(ot.Node("If", "x", "y"))},
 		{"has only 1 inputs", append(fromXToY(ot.Node("F", "x,x", "y")), ot.Function("F", "a", "a")...)},
-		{`input "s": it is not declared as a tensor`, fromXToY(relu, ot.Nested(11, ot.String(1, "s"), ot.Nested(2, ot.Nested(4))))},
+		{`"s": it is not declared as a tensor`, fromXToY(relu, ot.Nested(11, ot.String(1, "s"), ot.Nested(2, ot.Nested(4))))},
 		{`initializer "w": sparse tensors`, fromXToY(relu, ot.Nested(15, ot.Nested(1, header(1))))},
 		{`tensor "w": float32[2] needs 8 bytes, but the data`, withWeight(header(2), ot.String(9, "1234"))},
 		{"float32[1000000000000] needs", withWeight(header(1e12))},

@@ -48,7 +48,8 @@ func TestScenarioI2(t *testing.T) {
 		assert.Equal(t, []float64{42}, first(t, graph, vector(2)))
 	}
 
-	for _, location := range []string{"../../secret", `..\..\secret`, "parts/../../../secret", secret, "link", "up/secret", ""} {
+	escapes := []string{"../../secret", `..\..\secret`, "parts/../../../secret", secret, "link", "up/secret", ""}
+	for _, location := range escapes {
 		_, err := loadWith(location)
 		assert.ErrorContains(t, err, `tensor "w"`, location)
 		assert.ErrorContains(t, err, "outside the model's folder", location)

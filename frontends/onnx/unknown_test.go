@@ -65,9 +65,8 @@ func (r repeat) Eval(in, out []*ir.Tensor) error {
 }
 
 func TestRegisteredOperatorRuns(t *testing.T) {
-	graph, err := onnx.LoadBytes(withRepeat, onnx.WithOperator("com.example", "Repeat", func(a *onnx.Attributes) (ir.Op, error) {
-		return repeat{a.Int("times", 1)}, nil
-	}))
+	convert := func(a *onnx.Attributes) (ir.Op, error) { return repeat{a.Int("times", 1)}, nil }
+	graph, err := onnx.LoadBytes(withRepeat, onnx.WithOperator("com.example", "Repeat", convert))
 	require.NoError(t, err)
 	assert.Equal(t, []float64{-1, -2, -1, -2}, first(t, graph, vector(1, 2)))
 

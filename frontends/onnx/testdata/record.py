@@ -139,7 +139,8 @@ def clip(c: Case) -> None:
 @family
 def cast(c: Case) -> None:
     to = np.dtype(c.pick(*ANY))
-    c.node("Cast", c.data(c.shape(0), c.pick(*ANY), 0 if to.kind == "u" else -9, 9), to=helper.np_dtype_to_tensor_dtype(to))
+    x = c.data(c.shape(0), c.pick(*ANY), 0 if to.kind == "u" else -9, 9)
+    c.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(to))
 
 
 @family
@@ -224,7 +225,8 @@ def repeat(c: Case) -> None:
         case "Expand":
             c.node("Expand", c.data(c.stretchable(shape), dtype), np.array(c.stretchable(shape), "int64"))
         case "ConstantOfShape":
-            c.node("ConstantOfShape", np.array(shape[1:], "int64"), value=c.maybe(numpy_helper.from_array(np.ones(1, dtype))))
+            value = c.maybe(numpy_helper.from_array(np.ones(1, dtype)))
+            c.node("ConstantOfShape", np.array(shape[1:], "int64"), value=value)
         case _:
             c.node("Concat", *(c.data([*shape, size], dtype) for size in c.ints(3, 0, 2)), axis=len(shape))
 
@@ -455,7 +457,9 @@ def attention(c: Case) -> None:
     c.opset, (batch, key_heads, sharing), (queries, keys, size) = 23, c.ints(3, 1, 2), c.ints(3, 2, 4)
     heads, past, packed = key_heads * sharing, c.pick(0, 2), c.maybe(True)
     shapes = [(heads, queries), (key_heads, keys), (key_heads, keys)]
-    operands = [c.data([batch, length, count * size] if packed else [batch, count, length, size]) for count, length in shapes]
+    operands = [
+        c.data([batch, length, count * size] if packed else [batch, count, length, size]) for count, length in shapes
+    ]
     mask = c.data(c.pick([], [1, heads], [batch, 1]) + [queries, past + keys], c.pick("float32", "bool"))
     mask[..., 0] = 1
     pasts = [c.data([batch, key_heads, past, size]) for _ in range(2 if past else 0)]
@@ -472,10 +476,11 @@ def record(c: Case) -> dict[str, bytes]:
     arrays = {name: array for name, array in zip(names, c.inputs) if array is not None}
     feed = {name: array for name, array in arrays.items() if c.random.random() < (0.9 if name == "in0" else 0.3)}
     outputs = [f"out{i}" for i in range(c.outputs)]
+    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in feed.items()}
     graph = helper.make_graph(
         [helper.make_node(c.operator, names, outputs, **c.attributes)],
         "case",
-        [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for name, a in feed.items()],
+        [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feed.items()],
         [onnx.ValueInfoProto(name=name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feed],
     )
