@@ -13,6 +13,7 @@ type Device struct {
 	Name    string `json:"name"`                   // "cpu", "gpu0", "gpu1"
 	Kind    string `json:"kind"`                   // the provider that runs it: "cpu", "cuda"
 	Model   string `json:"model,omitempty"`        // the hardware's own name
+	Build   string `json:"build,omitempty"`        // the version of the kernels that the rates are for
 	Index   int    `json:"index,omitempty"`        // which of its kind it is
 	Threads int    `json:"threads,omitempty"`      // on a CPU, how many the rates are for
 	Memory  int64  `json:"memory_bytes,omitempty"` // zero means no limit
@@ -67,7 +68,8 @@ const (
 // Estimate is the predicted cost of one node on one device, copies left out.
 type Estimate struct {
 	Cost       Cost
-	Workspace  int64 // bytes needed while the node runs, beyond its inputs and outputs
+	Family     string // of the kernel whose rates gave it
+	Workspace  int64  // bytes needed while the node runs, beyond its inputs and outputs
 	Source     Source
 	Confidence Confidence
 }
@@ -103,6 +105,7 @@ func (d *Device) Estimate(family string, work ir.Work, preparedBytes int64) (Est
 			Once:   Components{Compile: int64(compile), Allocation: int64(allocation)},
 			PerRun: Components{Execution: int64(execution)},
 		},
+		Family:     family,
 		Source:     d.Source,
 		Confidence: d.Confidence,
 	}, nil

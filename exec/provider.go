@@ -75,6 +75,8 @@ type Program struct {
 	// Streamed constants do not stay on the device. They are copied there on every run, and hold
 	// memory only from their first reader to their last.
 	Streamed map[ir.Key]bool
+	// Variants names the kernel for some nodes, from those of a [Tunable] provider. Any other name means the default.
+	Variants map[*ir.Node]string
 	// ValueCount is above the ID of every value.
 	ValueCount int
 }
@@ -89,6 +91,8 @@ type Region struct {
 	// Exports are made here and must be in Frame.Host when the region ends. Their memory stays valid
 	// and unchanged until the last reader on any device has run.
 	Exports []*ir.Value
+	// Lowering is one of a [Tunable] provider's. Any other name leaves the choice to the provider.
+	Lowering string
 }
 
 // Compiled is a program that is ready to run.
