@@ -60,7 +60,7 @@ func TestEstimateFollowsTheRoofline(t *testing.T) {
 	assert.EqualValues(t, 2000, lo.Must(d.Estimate("unlisted", work, 0)).Cost.PerRun.Execution)
 	work.Count(ir.FMA, ir.Float32, 6000)
 	work.Count(ir.Div, ir.Float32, 1000)
-	assert.Equal(t, costmodel.Estimate{Source: costmodel.Prior, Cost: costmodel.Cost{
+	assert.Equal(t, costmodel.Estimate{Family: "matmul.float16", Source: costmodel.Prior, Cost: costmodel.Cost{
 		Once:   costmodel.Components{Compile: 50 + 300, Allocation: 100},
 		PerRun: costmodel.Components{Execution: 7 + 1000},
 	}}, lo.Must(d.Estimate("matmul.float16", work, 300)))
