@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/berth/berth/internal/arena"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
@@ -16,13 +18,17 @@ type attention struct {
 	packedValues, scores, spare int
 }
 
+func (m *machine) attentionVariant() variant {
+	return variant{kernel: attentionKernel, rows: 8 * m.TileRows}
+}
+
 func (b *builder) attention(op core.Attention) {
 	in := b.node.Inputs
 	k := &attention{
 		Attention: op, q: b.floatInput(in[0], plain), k: b.floatInput(in[1], plain), v: b.floatInput(in[2], plain),
 		out:  b.resultAs(b.node.Outputs[0], ir.Float32, plain),
 		keys: panelsOf(b.Kernels, op.Keys), values: panelsOf(b.Kernels, op.ValueDepth),
-		blocks: ceilDiv(op.Queries, 8*b.TileRows),
+		blocks: ceilDiv(op.Queries, b.choose(b.attentionVariant()).rows),
 	}
 	if len(in) > 3 {
 		k.mask = b.floatInput(in[3], plain)
@@ -67,6 +73,11 @@ func (k *attention) do(w *worker, unit int) {
 		out.offset, out.rowStride = ((batch*k.Queries+first)*k.Heads+h)*k.ValueDepth, k.Heads*k.ValueDepth
 	}
 	w.multiplyAll(out, scores, w.scratch[k.packedValues:], k.values, rows, k.Keys)
+	for row := 0; k.Safe && row < rows; row++ {
+		if math.IsNaN(float64(w.scratch[k.scores+row*scores.rowStride])) { // then the whole row is
+			clear(k.out.floats()[out.offset+row*out.rowStride:][:k.ValueDepth])
+		}
+	}
 }
 
 // withDenseRows returns m, or a copy if the elements of its rows are not adjacent.

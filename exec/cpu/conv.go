@@ -8,14 +8,29 @@ import (
 )
 
 func (b *builder) conv(op core.Conv) {
-	x, weights := b.node.Inputs[0], b.node.Inputs[1]
-	if isDepthwise(op, weights.Shape) && len(x.Shape) <= 4 {
+	if slidesWindows(b.node, op) {
 		b.depthwise(op)
-	} else if tile := b.winogradTile(op); tile > 0 {
-		b.winogradConv(op, tile)
-	} else {
-		b.directConv(op)
+		return
 	}
+	usual := b.productVariant(convSize(b.node))
+	if tile := b.affordableTile(); tile > 0 {
+		usual = variant{kernel: winogradKernel, winograd: tile}
+	}
+	if v := b.choose(usual); v.winograd > 0 {
+		b.winogradConv(op, v.winograd)
+	} else {
+		b.directConv(op, v)
+	}
+}
+
+// slidesWindows reports whether a convolution runs on the depthwise kernel, and not as a product.
+func slidesWindows(n *ir.Node, op core.Conv) bool {
+	return isDepthwise(op, n.Inputs[1].Shape) && len(n.Inputs[0].Shape) <= 4
+}
+
+func convSize(n *ir.Node) productSize {
+	kernel, out := n.Inputs[1].Shape, n.Outputs[0].Shape
+	return productSize{out.Len() / out[1], kernel[1:].Len(), out[1]}
 }
 
 // readsPlanes reports whether a node is a convolution that takes its input in the plain layout. With so few
@@ -43,7 +58,7 @@ func directForm(n *ir.Node, groups int) form {
 	return f
 }
 
-func (b *builder) directConv(op core.Conv) {
+func (b *builder) directConv(op core.Conv, v variant) {
 	n, window := b.node, op.Window
 	kernel, out := n.Inputs[1].Shape, n.Outputs[0].Shape
 	k := &product{groups: op.Groups, groupStride: kernel[1], rows: out.Len() / out[1]}
@@ -65,7 +80,7 @@ func (b *builder) directConv(op core.Conv) {
 	}
 	k.segments, k.depth = segmentsOf(taps, tapStrides)
 	k.epilogue = b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true, takes: biasResidualAndClamp})
-	b.multiply(k)
+	b.multiply(k, v)
 }
 
 // segmentsOf cuts a window into the longest runs of adjacent elements, and returns their offsets and length.
@@ -124,7 +139,7 @@ func (b *builder) convTranspose(op core.ConvTranspose) {
 			count: op.Groups, depth: depth, columns: columns, matrixStride: depth * columns, depthStride: columns, columnStride: 1,
 		}}),
 		groups: op.Groups, groupStride: depth, rows: pixels, rowStride: x.Shape[1], depth: depth,
-	})
+	}, b.choose(b.productVariant(productSize{pixels, depth, op.Groups * columns})))
 	k := &scatterer{
 		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true}),
 		products: products, window: op.Window, in: x.Shape[2:], kernel: weights.Shape[2:], out: out[2:], groups: op.Groups,

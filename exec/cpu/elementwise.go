@@ -59,7 +59,7 @@ func (b *builder) mapTo(out *tensor, write core.Access, m core.Map, in []*tensor
 	if computable := hasFormula(m.Steps, dtypes); out.layout != plain && (!ok || !computable) {
 		inOrder := b.temporary(out.dtype, out.elements(), plain)
 		b.mapTo(inOrder, write, m, in)
-		b.copyTensor(out, inOrder)
+		b.adapt(out, inOrder)
 		return
 	} else if !computable {
 		b.referenceMap(out, m, in)

@@ -22,8 +22,11 @@ type builder struct {
 	weights  map[weightKey]*tensor // of this program
 	spare    int                   // bytes by which weights may still grow for the sake of speed
 
+	named map[*ir.Node]string // the variants that the program asks for
+
 	node       *ir.Node
-	clock      int // the number of node
+	variant    variant // of node
+	clock      int     // the number of node
 	steps      []step
 	afterwards []func() // emit what must follow the node's own tasks
 }
@@ -31,17 +34,19 @@ type builder struct {
 func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*program, error) {
 	b := &builder{
 		machine: m, program: &program{}, values: make([]*tensor, p.ValueCount), wanted: make([]layout, p.ValueCount),
-		existing: existing, weights: make(map[weightKey]*tensor, len(existing)),
+		existing: existing, weights: make(map[weightKey]*tensor, len(existing)), named: p.Variants,
 	}
 	b.survey(p)
 	for _, r := range p.Regions {
 		ports := b.ports(b.ports(nil, r.Imports), r.Exports)
-		for _, n := range r.Nodes {
+		nodes := make([]loweredNode, len(r.Nodes))
+		for i, n := range r.Nodes {
 			if err := b.lowerNode(n); err != nil {
 				return nil, fmt.Errorf("node %q: %w", n.Name, err)
 			}
+			nodes[i] = loweredNode{n, b.variant}
 		}
-		b.program.regions, b.steps = append(b.program.regions, region{ports, b.steps}), nil
+		b.program.regions, b.steps = append(b.program.regions, region{ports, nodes, b.steps}), nil
 	}
 	b.planArena()
 	return b.program, nil
@@ -73,12 +78,9 @@ func (b *builder) ports(ports []port, values []*ir.Value) []port {
 }
 
 func (b *builder) lowerNode(n *ir.Node) error {
-	b.node = n
+	b.node, b.variant = n, variant{kernel: "vector"}
 	b.clock++
-	isEmpty := func(v *ir.Value) bool { return v.Shape.Len() == 0 }
-	_, joins := n.Op.(core.Concat)
-	degenerate := n.Deferred || !joins && slices.ContainsFunc(n.Inputs, isEmpty) || slices.ContainsFunc(n.Outputs, isEmpty)
-	if degenerate || !b.lowerAnyType() && !b.lowerFloats() {
+	if degenerate(n) || !b.lowerAnyType() && !b.lowerFloats() {
 		return b.reference()
 	}
 	for _, emit := range b.afterwards {
@@ -86,6 +88,13 @@ func (b *builder) lowerNode(n *ir.Node) error {
 	}
 	b.afterwards = b.afterwards[:0]
 	return nil
+}
+
+// degenerate reports whether n has no known shapes, or an empty operand that only a reference kernel expects.
+func degenerate(n *ir.Node) bool {
+	isEmpty := func(v *ir.Value) bool { return v.Shape.Len() == 0 }
+	_, joins := n.Op.(core.Concat)
+	return n.Deferred || !joins && slices.ContainsFunc(n.Inputs, isEmpty) || slices.ContainsFunc(n.Outputs, isEmpty)
 }
 
 // lowerAnyType lowers the current node if it has a kernel that serves every datum type.
@@ -148,7 +157,7 @@ func (b *builder) lowerFloats() bool {
 
 func computesInFloat32(dtype ir.DType) bool { return dtype.IsFloat() && dtype != ir.Float64 }
 
-func (b *builder) emit(t task) { b.steps = append(b.steps, step{b.node, t}) }
+func (b *builder) emit(t task) { b.steps = append(b.steps, step{node: b.node, task: t}) }
 
 // needScratch makes sure that each worker has this many floats of scratch.
 func (b *builder) needScratch(floats int) {

@@ -33,10 +33,13 @@ type job struct {
 // Less work than this is over before another thread has its data.
 const costPerThread = 4000
 
+// width returns how many threads are called to the job.
+func (j job) width(m *machine) int { return max(min(j.cost/costPerThread, j.units, m.threads), 1) }
+
 func (j job) run(m *machine) error {
 	m.kernel = j.kernel
 	m.jobs++
-	err := m.pool.Run(m, j.units, j.cost/costPerThread)
+	err := m.pool.Run(m, j.units, j.width(m))
 	for _, w := range m.workers {
 		if w.err != nil {
 			err, w.err = w.err, nil

@@ -57,7 +57,29 @@ func (b *builder) matMul(op core.MatMul) {
 		k.packedBatch = core.Broadcast(right.Shape[:rank], k.batch).Strides
 	}
 	k.epilogue = b.epilogue(op.Epilogue, resultMatrix{columns: columns, takes: biasResidualAndClamp})
-	b.multiply(k)
+	b.multiply(k, b.choose(b.productVariant(matMulSize(b.node, op))))
+}
+
+// productSize is the size of one product of a batch. Columns counts those of all groups.
+type productSize struct{ rows, depth, columns int }
+
+func matMulSize(n *ir.Node, op core.MatMul) productSize {
+	left, right := n.Inputs[0].Shape, n.Inputs[1].Shape
+	rows, depth, columns := op.Sizes(left, right)
+	if rank := len(left) - 2; right[:rank].Len() == 1 {
+		rows *= left[:rank].Len()
+	}
+	return productSize{rows, depth, columns}
+}
+
+func (m *machine) productVariant(size productSize) variant {
+	v := variant{kernel: productKernel, rows: maxBlockRows, depth: m.cache / 4 / (m.PanelWidth * floatSize)}
+	// Weights that stay in the cache meet few rows at a time, which then stay there too.
+	// Others are fetched again for each block of rows, so blocks are tall.
+	if size.depth*size.columns*floatSize <= m.cache/2 {
+		v.rows = 8 * m.TileRows
+	}
+	return v
 }
 
 // packRight packs the right operand of a MatMul. A constant that is a transpose or a slice of another,
@@ -98,24 +120,17 @@ func seeThrough(c *ir.Constant, shape ir.Shape, dense core.Access) (*ir.Constant
 }
 
 // multiply divides a product into units and passes, and emits it.
-func (b *builder) multiply(k *product) {
+func (b *builder) multiply(k *product, v variant) {
 	k.groups = max(k.groups, 1)
 	if k.segments == nil {
 		k.segments = []int{0}
 	}
 	k.panels = panelsOf(b.Kernels, k.columns/k.groups)
-	deepest := b.cache / 4 / (b.PanelWidth * floatSize)
-	k.passDepth = ceilDiv(k.depth, ceilDiv(k.depth, deepest))
-	k.passSegments = max(deepest/k.depth, 1)
+	k.passDepth = ceilDiv(k.depth, ceilDiv(k.depth, v.depth))
+	k.passSegments = max(v.depth/k.depth, 1)
 
-	// Weights that stay in the cache meet few rows at a time, which then stay there too.
-	// Others are fetched again for each block of rows, so blocks are tall.
-	weights, height := k.groups*k.panels.width()*k.depth*len(k.segments), maxBlockRows
-	if weights*floatSize <= b.cache/2 {
-		height = 8 * b.TileRows
-	}
-	across := k.batch.Len() * k.groups * k.panels.count
-	k.rowBlocks = ceilDiv(k.rows, height)
+	weights, across := k.groups*k.panels.width()*k.depth*len(k.segments), k.batch.Len()*k.groups*k.panels.count
+	k.rowBlocks = ceilDiv(k.rows, v.rows)
 	if b.threads > 1 {
 		k.rowBlocks = max(k.rowBlocks, min(ceilDiv(unitsPerThread*b.threads, across), ceilDiv(k.rows, 4*b.TileRows)))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"time"
 
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/ir"
@@ -23,7 +24,13 @@ type program struct {
 
 type region struct {
 	ports []port
+	nodes []loweredNode
 	steps []step
+}
+
+type loweredNode struct {
+	*ir.Node
+	variant variant
 }
 
 // port is an import or an export.
@@ -33,8 +40,9 @@ type port struct {
 }
 
 type step struct {
-	node *ir.Node // nil in the preparation of a weight
-	task task
+	node   *ir.Node // nil in the preparation of a weight
+	task   task
+	adapts bool // it only changes the layout of an operand or a result
 }
 
 func (s step) blame(err error) error {
@@ -45,24 +53,44 @@ func (s step) blame(err error) error {
 }
 
 func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) error {
-	s := p.session
-	if s == nil || s.closed {
-		return errClosed
+	r, err := p.region(index)
+	if err != nil {
+		return err
+	}
+	return p.run(ctx, r, frame, nil)
+}
+
+func (p *program) region(index int) (*region, error) {
+	if p.session == nil || p.session.closed {
+		return nil, errClosed
 	}
 	if index < 0 || index >= len(p.regions) {
-		return fmt.Errorf("the program has no region %d", index)
+		return nil, fmt.Errorf("the program has no region %d", index)
 	}
-	if err := p.bind(&p.regions[index], frame); err != nil {
+	return &p.regions[index], nil
+}
+
+// run fills times, unless that is nil, with what each step took.
+func (p *program) run(ctx context.Context, r *region, frame *exec.Frame, times []time.Duration) error {
+	s := p.session
+	if err := p.bind(r, frame); err != nil {
 		return err
 	}
 	defer runtime.KeepAlive(s)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	for _, step := range p.regions[index].steps {
+	for i, step := range r.steps {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		var start time.Time
+		if times != nil {
+			start = time.Now()
+		}
 		if err := runTask(step.task, s.machine); err != nil {
 			return step.blame(err)
+		}
+		if times != nil {
+			times[i] = time.Since(start)
 		}
 	}
 	return nil

@@ -19,6 +19,8 @@ const (
 	kind        = "cpu"
 	isaVariable = "BERTH_CPU_ISA"
 	maxThreads  = 1024
+	// kernelVersion goes up when kernels change in speed, which outdates calibrations and tuned choices.
+	kernelVersion = 1
 )
 
 type provider struct{}
@@ -34,7 +36,7 @@ func (provider) Detect() ([]exec.Detected, error) {
 		return nil, err
 	}
 	device := describe(kernels.Name, runtime.GOMAXPROCS(0))
-	device.Model = cpuid.CPU.BrandName
+	device.Model, device.Build = cpuid.CPU.BrandName, fmt.Sprintf("%s-%d", kernels.Name, kernelVersion)
 	return []exec.Detected{{Device: device}}, nil
 }
 

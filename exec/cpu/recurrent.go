@@ -75,7 +75,7 @@ func (b *builder) project(r *recurrence, state, weights *tensor, count int, adde
 	b.multiply(&product{
 		epilogue: &epilogue{out: out, columns: count * r.hidden, residual: addend},
 		a:        state, packed: weights, rows: r.batch, rowStride: r.hidden, depth: r.hidden,
-	})
+	}, b.choose(b.productVariant(productSize{r.batch, r.hidden, count * r.hidden})))
 	return out
 }
 

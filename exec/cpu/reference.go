@@ -25,6 +25,7 @@ func (b *builder) reference() error {
 	if !ref.Supports(op) {
 		return ref.Eval(op, nil, nil) // only says what is missing
 	}
+	b.variant.kernel = "reference"
 	t := &referenceTask{op: op, inputs: len(n.Inputs)}
 	for _, v := range n.Inputs {
 		t.add(b.convert(b.input(v), v.DType, plain), v.Shape)
@@ -37,6 +38,7 @@ func (b *builder) reference() error {
 }
 
 func (b *builder) referenceMap(out *tensor, m core.Map, in []*tensor) {
+	b.variant.kernel = "reference"
 	t := &referenceTask{op: m, inputs: len(in)}
 	for _, operand := range in {
 		t.add(b.convert(operand, operand.dtype, plain), ir.Shape{operand.elements()})

@@ -93,9 +93,18 @@ func (b *builder) convert(t *tensor, dtype ir.DType, l layout) *tensor {
 		}
 	}
 	c := b.temporary(dtype, t.elements(), l)
-	b.copyTensor(c, t)
+	b.adapt(c, t)
 	t.copies = append(t.copies, c)
 	return c
+}
+
+// adapt is copyTensor for a copy that other neighbours would have spared the node, if only the layouts differ.
+func (b *builder) adapt(to, from *tensor) {
+	first := len(b.steps)
+	b.copyTensor(to, from)
+	for i := range b.steps[first:] {
+		b.steps[first+i].adapts = to.dtype == from.dtype
+	}
 }
 
 // copyTensor copies all of a tensor to one of another type or layout.
@@ -120,6 +129,6 @@ func (b *builder) resultAs(v *ir.Value, dtype ir.DType, l layout) *tensor {
 		return t
 	}
 	made := b.temporary(dtype, v.Shape.Len(), l)
-	b.afterwards = append(b.afterwards, func() { b.copyTensor(t, made) })
+	b.afterwards = append(b.afterwards, func() { b.adapt(t, made) })
 	return made
 }

@@ -26,40 +26,57 @@ func winogradForm(n *ir.Node, tile int) form {
 	return f
 }
 
-// winogradTile returns the side of the tiles in which the current node is best computed, or zero for none.
-func (b *builder) winogradTile(op core.Conv) int {
-	n, ones := b.node, []int{1, 1}
-	weights, kernel := n.Inputs[1].Storage().Const, n.Inputs[1].Shape
-	if weights == nil || op.Groups != 1 || !slices.Equal(kernel[2:], ir.Shape{3, 3}) || min(kernel[0], kernel[1]) < 16 ||
-		!slices.Equal(op.Window.Strides, ones) || !slices.Equal(op.Window.Dilations, ones) {
-		return 0
+// winogradTiles is the sides of the tiles that there are transforms for.
+var winogradTiles = [...]int{2, 4}
+
+func suitsWinograd(n *ir.Node) bool {
+	op, isConv := n.Op.(core.Conv)
+	if !isConv {
+		return false
 	}
-	growth := func(tile int) int { return (planes(tile) - winogradTaps) * kernel[0] * kernel[1] * floatSize }
+	kernel, ones := n.Inputs[1].Shape, []int{1, 1}
+	return n.Inputs[1].Storage().Const != nil && op.Groups == 1 && slices.Equal(kernel[2:], ir.Shape{3, 3}) &&
+		min(kernel[0], kernel[1]) >= 16 && slices.Equal(op.Window.Strides, ones) && slices.Equal(op.Window.Dilations, ones)
+}
+
+// winogradGrowth returns the bytes by which tiles of this side make a convolution's weights larger.
+func winogradGrowth(n *ir.Node, tile int) int {
+	return (planes(tile) - winogradTaps) * n.Inputs[1].Shape[:2].Len() * floatSize
+}
+
+// winogradTile returns the side of the tiles in which n is best computed, or zero for none,
+// if its weights may grow by so many bytes.
+func winogradTile(n *ir.Node, spare int) int {
 	best := 0
-	for _, tile := range []int{2, 4} {
-		if growth(tile) <= b.spare && b.convCost(tile) < b.convCost(best) {
+	for _, tile := range winogradTiles {
+		if suitsWinograd(n) && winogradGrowth(n, tile) <= spare && convCost(n, tile) < convCost(n, best) {
 			best = tile
 		}
-	}
-	// A new shape keeps the weights that there are.
-	for _, tile := range []int{0, 2, 4} {
-		if key := (weightKey{weights.Key, winogradForm(n, tile)}); b.existing[key] != nil || b.weights[key] != nil {
-			best = tile
-		}
-	}
-	if best > 0 {
-		b.spare -= growth(best)
 	}
 	return best
 }
 
-// convCost estimates the time of the current node, in multiply-adds, with tiles of this side or with none.
-func (b *builder) convCost(tile int) int {
+// affordableTile is winogradTile for the current node, except that a new shape keeps the weights that there are.
+func (b *builder) affordableTile() int {
+	if !suitsWinograd(b.node) {
+		return 0
+	}
+	for _, tile := range []int{4, 2, 0} {
+		key := weightKey{b.node.Inputs[1].Storage().Const.Key, winogradForm(b.node, tile)}
+		if b.existing[key] != nil || b.weights[key] != nil {
+			return tile
+		}
+	}
+	return winogradTile(b.node, b.spare)
+}
+
+// convCost estimates the time of a convolution, in multiply-adds, with tiles of this side or with none.
+func convCost(n *ir.Node, tile int) int {
 	const (
 		streaming = 14 // multiplying fewer rows than this waits for the weights to come from memory
 		transform = 8  // multiply-adds for one channel of a plane, in either direction
 	)
-	kernel, out := b.node.Inputs[1].Shape, b.node.Outputs[0].Shape
+	kernel, out := n.Inputs[1].Shape, n.Outputs[0].Shape
 	if tile == 0 {
 		return max(out.Len()/out[1], streaming) * kernel.Len()
 	}
@@ -83,6 +100,7 @@ type winograd struct {
 
 func (b *builder) winogradConv(op core.Conv, tile int) {
 	x, shape := b.node.Inputs[0], b.node.Outputs[0].Shape
+	b.spare -= winogradGrowth(b.node, tile)
 	k := &winograd{
 		in: b.floatInput(x, imageLayout(x.Shape)), packed: b.prepared(b.node.Inputs[1], winogradForm(b.node, tile)),
 		inShape: x.Shape, shape: shape, top: op.Window.Before[0], left: op.Window.Before[1],
@@ -102,7 +120,7 @@ func (b *builder) winogradConv(op core.Conv, tile int) {
 	height = ceilDiv(tiles, k.blocks)
 	k.inputPlane, k.productPlane = arena.Align(height*k.inputRow, line)|line, arena.Align(height*b.PanelWidth, line)|line
 	b.needScratch(planes(tile) * (k.inputPlane + k.productPlane))
-	b.emit(job{k, k.blocks * k.panels.count, b.convCost(tile) / b.Lanes})
+	b.emit(job{k, k.blocks * k.panels.count, convCost(b.node, tile) / b.Lanes})
 }
 
 func (k *winograd) tiles() int { return k.shape[0] * k.down * k.across }

@@ -3,6 +3,8 @@
 // It hands programs of primitives straight to the provider and compares what they make with berth's reference
 // kernels. Integers, bools, infinities and NaNs must match. Other floats may differ by a share of the largest
 // expected magnitude: 1e-10 for float64, 1e-4 for float32, 4e-3 for float16 and 2e-2 for bfloat16.
+//
+// A provider that is an [exec.Tunable], or whose programs are [exec.Profiler]s, is held to those contracts too.
 package exectest
 
 import (
@@ -54,6 +56,8 @@ func Run(t *testing.T, p exec.Provider, options Options) {
 	run("index errors", (*suite).indexErrors)
 	run("regions", (*suite).regions)
 	run("two shapes", (*suite).twoShapes)
+	run("profile", (*suite).profile)
+	run("variants", (*suite).variants)
 	if options.Accelerator {
 		run("resident and streamed", (*suite).residentAndStreamed)
 	}

@@ -29,7 +29,7 @@ func (r *recorder) Fatalf(format string, args ...any) { r.Errorf(format, args...
 func (r *recorder) Failed() bool                      { return r.failures != "" }
 func (*recorder) FailNow()                            { runtime.Goexit() }
 
-func failures(t *testing.T, p toy, required func(*ir.Node) bool, test func(*suite)) string {
+func failures(t *testing.T, p exec.Provider, required func(*ir.Node) bool, test func(*suite)) string {
 	r := &recorder{TB: t}
 	var done sync.WaitGroup
 	done.Go(func() { test(open(r, p, Options{Device: &costmodel.Device{}, Required: required})) })

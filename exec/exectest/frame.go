@@ -34,7 +34,7 @@ func (p *program) run(want []*ir.Tensor) error {
 		for _, v := range region.Imports {
 			copy(f.given.Host[v.ID], want[v.ID].Data)
 		}
-		if err := p.compiled.Run(p.Context(), i, &f.given); err != nil {
+		if err := p.runRegion(i, &f.given); err != nil {
 			return err
 		}
 		for _, v := range region.Exports {

@@ -13,6 +13,9 @@ type layout struct {
 	regions  int  // the nodes are dealt evenly to this many, and the last of each but the final one runs elsewhere
 	resident bool // every other input and result lives on the device
 	streamed bool // every other constant is streamed
+
+	variant  func(*ir.Node) string // names each node's, if it is set
+	lowering string
 }
 
 // program is a graph's share on the provider under test. The reference kernels play every other device.
@@ -24,6 +27,7 @@ type program struct {
 	compiled exec.Compiled
 	lastRead map[*ir.Value]int // the last region that reads a value
 	runs     int
+	profiled bool // the next run is a profile
 }
 
 // compile skips the test if the provider accepts none of the nodes.
@@ -41,6 +45,7 @@ func (s *suite) compile(b *irtest.Builder, l layout) *program {
 	if l.streamed {
 		p.stream()
 	}
+	p.request(l)
 	if bytes, err := s.provider.Footprint(&p.Program, s.Device); err != nil || bytes < 0 {
 		s.Errorf("Footprint gave %d, %v", bytes, err)
 	}
@@ -49,6 +54,18 @@ func (s *suite) compile(b *irtest.Builder, l layout) *program {
 	s.must("Compile", err)
 	s.Cleanup(p.close)
 	return p
+}
+
+func (p *program) request(l layout) {
+	p.Variants = map[*ir.Node]string{}
+	for _, region := range p.Regions {
+		region.Lowering = l.lowering
+		for _, n := range region.Nodes {
+			if l.variant != nil {
+				p.Variants[n] = l.variant(n)
+			}
+		}
+	}
 }
 
 func (p *program) close() {
