@@ -21,7 +21,7 @@ type Constant struct {
 	Key    Key
 	Data   []byte
 	Recipe *Recipe
-	Origin *Origin // set when Data is mapped from a file
+	Origin *Origin // set when Data comes from a file
 }
 
 // Recipe makes a constant: it is output number Output of Op applied to Inputs.
@@ -36,6 +36,7 @@ type Origin struct {
 	Path   string
 	Offset int64
 	// Evict gives the constant's pages back to the system. They stay readable, from the file.
+	// It is nil for a small constant, which was copied.
 	Evict func()
 }
 

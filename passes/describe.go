@@ -17,6 +17,7 @@ func (u *Unit) Describe(w io.Writer) error {
 		return errors.New("the unit has no plan yet")
 	}
 	r := report.Plan{Problem: u.Problem, Plan: u.Plan, Machine: u.Machine, Unusable: u.Unusable, Footprints: u.Footprints}
+	r.Saved = u.Options.Plan != nil
 	if r.Footprints == nil {
 		r.Footprints = u.Plan.PeakMemory
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/ir"
 )
 
@@ -27,14 +29,23 @@ func keep(u *Unit) *keptPlacement {
 	k := &keptPlacement{byName: map[string]slot{}, bySource: map[string]slot{}, state: u.Plan.State, streamed: u.streamedKeys()}
 	for _, region := range u.Schedule.Regions {
 		for _, n := range region.Nodes {
-			at := slot{region.Device, len(k.byName)}
-			k.byName[n.Name] = at
-			for _, source := range n.Sources {
-				k.bySource[source.Name] = at
-			}
+			k.add(n.Name, region.Device, sourceNames(n))
 		}
 	}
 	return k
+}
+
+func sourceNames(n *ir.Node) []string {
+	return lo.UniqMap(n.Sources, func(s ir.Source, _ int) string { return s.Name })
+}
+
+// add notes the next node in the running order.
+func (k *keptPlacement) add(name, device string, sources []string) {
+	at := slot{device, len(k.byName)}
+	k.byName[name] = at
+	for _, source := range sources {
+		k.bySource[source] = at
+	}
 }
 
 func (k *keptPlacement) find(n *ir.Node) (slot, bool) {
@@ -46,6 +57,25 @@ func (k *keptPlacement) find(n *ir.Node) (slot, bool) {
 }
 
 func partitionAsKept(_ context.Context, u *Unit) error {
+	order, err := u.kept.arrange(u, func(n *ir.Node, device string) (string, error) {
+		device = cmp.Or(u.pinOf(n), device)
+		refusal := u.refusal(n, u.device(device))
+		if refusal == nil {
+			return device, nil
+		}
+		if u.pinOf(n) != "" || u.refusal(n, u.host()) != nil {
+			return "", fmt.Errorf("node %q (%s): %s cannot run it at this shape: %w", n.Name, sourceOp(n), device, refusal)
+		}
+		return u.host().Name, nil
+	})
+	if err == nil {
+		u.schedule(order, u.kept.state, u.kept.streamed)
+	}
+	return err
+}
+
+// arrange returns u's nodes in running order. Settle has the last word on the device that each would get.
+func (k *keptPlacement) arrange(u *Unit, settle func(n *ir.Node, device string) (string, error)) ([]placed, error) {
 	slots := make([]slot, u.Graph.ValueCount()) // by value ID: its producer's
 	var order []placed
 	for _, n := range u.Graph.Nodes {
@@ -59,20 +89,17 @@ func partitionAsKept(_ context.Context, u *Unit) error {
 			}
 		}
 		// A node that is new at this shape follows its last input, and no node runs before its inputs.
-		at, _ := u.kept.find(n)
-		at = slot{cmp.Or(u.pinOf(n), at.device, latest.device, u.host().Name), max(at.rank, latest.rank)}
-		if refusal := u.refusal(n, u.device(at.device)); refusal != nil {
-			if u.pinOf(n) != "" || u.refusal(n, u.host()) != nil {
-				return fmt.Errorf("node %q (%s): %s cannot run it at this shape: %w", n.Name, sourceOp(n), at.device, refusal)
-			}
-			at.device = u.host().Name
+		at, _ := k.find(n)
+		device, err := settle(n, cmp.Or(at.device, latest.device, u.host().Name))
+		if err != nil {
+			return nil, err
 		}
+		at = slot{device, max(at.rank, latest.rank)}
 		for _, v := range n.Outputs {
 			slots[v.ID] = at
 		}
 		order = append(order, placed{n, at.device})
 	}
 	slices.SortStableFunc(order, func(a, b placed) int { return slots[a.Outputs[0].ID].rank - slots[b.Outputs[0].ID].rank })
-	u.schedule(order, u.kept.state, u.kept.streamed)
-	return nil
+	return order, nil
 }

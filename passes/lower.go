@@ -60,7 +60,9 @@ func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 
 func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedule, error) {
 	u := s.template.again(r.Inputs)
-	u.lost = r.Lost
+	if u.lost = r.Lost; r.Replan {
+		u.Options.Plan = nil
+	}
 	if s.planned != nil && !r.Replan {
 		if slices.EqualFunc(r.Inputs, s.planned.binding.Inputs, ir.Type.Equal) {
 			return s.planned.Schedule, nil

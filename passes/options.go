@@ -46,6 +46,10 @@ type Options struct {
 	Resident map[string]string
 	// Placement adjusts the search. An accelerator must beat the host by 5 µs and 2.5%, unless it has another margin.
 	Placement []placement.Option
+	// Plan is followed instead of solving, and priced anew. One for another model gives [ErrOtherModel], and one that
+	// the machine, pins or memory rule out gives [placement.ErrIllegalPlan] or [exec.ErrMemory]. Its own pins come
+	// before Pins, and its runs, shapes and state stand in for those that are not set here.
+	Plan *SavedPlan
 	// Failover has calls after the loss of a device planned again without it.
 	Failover bool
 

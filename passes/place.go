@@ -6,7 +6,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// Place solves the placement problem.
+// Place solves the placement problem, or follows the plan in the options.
 var Place = &Pass{
 	Name: "place", Doc: "choose each node's device and the order", Requires: []*Pass{Enumerate},
 	Run: place, rebind: nothing, stage: planning,
@@ -24,6 +24,10 @@ func (u *Unit) PlacementOptions() []placement.Option {
 }
 
 func place(ctx context.Context, u *Unit) (err error) {
+	if u.Options.Plan != nil {
+		u.Plan, err = u.Options.Plan.follow(u)
+		return err
+	}
 	u.Plan, err = placement.Solve(ctx, u.Problem, u.PlacementOptions()...)
 	return err
 }

@@ -56,6 +56,9 @@ func specializeUnit(_ context.Context, u *Unit) error {
 
 // bind works out the input types from the options. With an UnboundError, those that it could are there.
 func (u *Unit) bind() (specialize.Binding, error) {
+	if err := u.Options.adoptPlan(u.Graph); err != nil {
+		return specialize.Binding{}, err
+	}
 	if err := u.Options.check(u.Graph); err != nil {
 		return specialize.Binding{}, err
 	}

@@ -18,7 +18,9 @@ import (
 type settings struct {
 	options passes.Options
 	machine string
+	plan    string
 	dump    string
+	files   files
 	json    bool
 }
 
@@ -44,6 +46,7 @@ func (s *settings) addMachineFlag(command *cobra.Command) {
 func (s *settings) addPlanningFlags(command *cobra.Command) {
 	s.addShapeFlags(command)
 	s.addMachineFlag(command)
+	command.Flags().StringVar(&s.plan, "plan", "", "follow the plan that 'berth plan --save' wrote to `FILE`, without solving")
 	countFlag(command, "runs", "the plan will run `N` times (default 1000)", func(n int) { s.options.Runs = int64(n) })
 	countFlag(command, "threads", "use `N` threads on the CPU (default all)", func(n int) { s.options.Threads = n })
 	pairFlag(command, "memory", "limit what berth allocates on a device, as `gpu0=2GiB`", s.setMemory)

@@ -47,6 +47,7 @@ func (f *jobFlags) withJob(ctx context.Context, path string, use func(*job) erro
 	if err != nil {
 		return err
 	}
+	f.files.protect(lo.Values(f.inputs.files)...)
 	bindToInputs(u, inputs)
 	if err := passes.Run(ctx, u, pipelineTo(passes.Allocate)...); err != nil {
 		return err

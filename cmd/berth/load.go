@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2/maybe"
 	"github.com/samber/lo"
 
 	"github.com/berth/berth/costmodel"
@@ -58,32 +56,6 @@ func readFile[T any](path string, read func(io.Reader) (T, error)) (result T, er
 	return result, err
 }
 
-// writeFile replaces path only once write has succeeded.
-func writeFile(path string, write func(io.Writer) error) error {
-	var data bytes.Buffer
-	if err := write(&data); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	return maybe.WriteFile(path, data.Bytes(), 0o666)
-}
-
-// refuseOverwrite fails if target is one of the files that a command reads.
-func refuseOverwrite(target string, sources ...string) error {
-	existing, err := os.Stat(target)
-	if err != nil {
-		return nil //nolint:nilerr // there is nothing to lose
-	}
-	for _, source := range sources {
-		if info, err := os.Stat(source); err == nil && os.SameFile(existing, info) {
-			return fmt.Errorf("%s is an input, and will not be overwritten", target)
-		}
-	}
-	return nil
-}
-
 func loadProblem(path string) (*placement.Problem, error) {
 	return readFile(path, func(r io.Reader) (_ *placement.Problem, err error) {
 		if hasSuffix(path, ".gz") {
@@ -104,6 +76,7 @@ func (s *settings) loadMachine() (*costmodel.Machine, error) {
 	if presetErr == nil {
 		return preset, nil
 	}
+	s.files.protect(s.machine)
 	machine, err := readFile(s.machine, costmodel.ReadMachine)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w, and there is no such file", presetErr)
@@ -117,6 +90,14 @@ func (s *settings) loadUnit(path string) (*passes.Unit, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.files.protect(path)
+	s.files.protectWeights(g)
+	if s.plan != "" {
+		s.files.protect(s.plan)
+		if s.options.Plan, err = readFile(s.plan, passes.ReadSavedPlan); err != nil {
+			return nil, err
+		}
+	}
 	if s.options.Machine, err = s.loadMachine(); err != nil {
 		return nil, err
 	}
@@ -126,7 +107,7 @@ func (s *settings) loadUnit(path string) (*passes.Unit, error) {
 	}
 	s.matchDeviceCase(devices)
 	if s.dump != "" {
-		s.options.Dump = dumper(s.dump)
+		s.options.Dump = s.dumper()
 	}
 	return passes.NewUnit(g, s.options), nil
 }
@@ -146,11 +127,11 @@ func (s *settings) matchDeviceCase(devices []string) {
 }
 
 // dumper writes DIR/01-specialize.berth and so on.
-func dumper(dir string) func(*passes.Pass, *passes.Unit) error {
+func (s *settings) dumper() func(*passes.Pass, *passes.Unit) error {
 	count := 0
 	return func(after *passes.Pass, u *passes.Unit) error {
 		count++
-		path := filepath.Join(dir, fmt.Sprintf("%02d-%s.berth", count, after.Name))
-		return writeFile(path, u.Dump)
+		path := filepath.Join(s.dump, fmt.Sprintf("%02d-%s.berth", count, after.Name))
+		return s.files.write(path, u.Dump)
 	}
 }

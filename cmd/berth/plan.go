@@ -24,22 +24,26 @@ func planCommand() *cobra.Command {
 	s := newSettings(command)
 	s.addPlanningFlags(command)
 	emit := command.Flags().String("emit-problem", "", "write the placement problem to `FILE`")
+	save := command.Flags().String("save", "", "write the plan to `FILE`, for --plan")
 	var swept sweep
 	pairFlag(command, "sweep", "show where the plan changes over a dimension or runs, as `NAME=1..4096`", swept.set)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		out := command.OutOrStdout()
 		if swept.name != "" {
-			if *emit != "" || s.dump != "" {
-				return usagef("--sweep makes many plans, so it takes no --emit-problem or --dump")
+			if *emit != "" || *save != "" || s.plan != "" || s.dump != "" {
+				return usagef("--sweep makes many plans, so it takes no --emit-problem, --save, --plan or --dump")
 			}
 			return swept.run(command.Context(), s, args[0], out)
 		}
-		if err := refuseOverwrite(*emit, args[0], s.machine); err != nil {
-			return err
+		if *save != "" && isProblem(args[0]) {
+			return usagef("--save is for models; --json prints the plan of a problem file")
 		}
 		solved, err := s.solve(command.Context(), args[0])
 		if err == nil && *emit != "" {
-			err = writeFile(*emit, func(w io.Writer) error { return placement.WriteProblem(w, solved.problem) })
+			err = s.files.write(*emit, func(w io.Writer) error { return placement.WriteProblem(w, solved.problem) })
+		}
+		if err == nil && *save != "" {
+			err = s.files.write(*save, solved.printPlan)
 		}
 		switch {
 		case err != nil:
@@ -66,7 +70,11 @@ func (s subject) printPlan(w io.Writer) error {
 	if s.unit == nil {
 		return placement.WritePlan(w, s.plan)
 	}
-	plan, err := json.Marshal(s.plan)
+	saved, err := s.unit.SavePlan()
+	if err != nil {
+		return err
+	}
+	plan, err := json.Marshal(saved)
 	if err != nil {
 		return err
 	}

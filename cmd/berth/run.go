@@ -39,7 +39,7 @@ func runCommand() *cobra.Command {
 		return f.withJob(command.Context(), args[0], func(j *job) error {
 			outputs := j.outputs(*dir, *format)
 			for _, o := range outputs {
-				if err := refuseOverwrite(o.File, append(lo.Values(f.inputs.files), args[0])...); err != nil {
+				if err := f.files.check(o.File); err != nil {
 					return err
 				}
 			}
@@ -47,7 +47,7 @@ func runCommand() *cobra.Command {
 				return err
 			}
 			for i := range outputs {
-				if err := outputs[i].save(j, *format); err != nil {
+				if err := outputs[i].save(&f.files, j, *format); err != nil {
 					return err
 				}
 			}
@@ -86,14 +86,14 @@ func (j *job) outputs(dir, format string) []output {
 	})
 }
 
-func (o *output) save(j *job, format string) (err error) {
+func (o *output) save(files *files, j *job, format string) (err error) {
 	if o.tensor, err = j.out[o.Name].Tensor(); err != nil {
 		return err
 	}
 	if o.DType, o.Shape = o.tensor.DType, append(ir.Shape{}, o.tensor.Shape...); o.File == "" {
 		return nil
 	}
-	return writeFile(o.File, func(w io.Writer) error {
+	return files.write(o.File, func(w io.Writer) error {
 		if format == "pb" {
 			return onnx.WriteTensor(w, o.Name, o.tensor)
 		}

@@ -51,9 +51,10 @@ func (s *settings) solve(ctx context.Context, path string) (subject, error) {
 // loadAdjustedProblem applies --runs, --memory and --pin to a problem file.
 func (s *settings) loadAdjustedProblem(path string) (*placement.Problem, error) {
 	o := &s.options
-	if s.machine != "" || s.dump != "" || o.Threads != 0 || len(o.Dims)+len(o.Shapes)+len(o.State) > 0 {
-		return nil, usagef("a problem file has its own costs: it takes no --machine, --threads, --dim, --shape, --state or --dump")
+	if s.machine != "" || s.dump != "" || s.plan != "" || o.Threads != 0 || len(o.Dims)+len(o.Shapes)+len(o.State) > 0 {
+		return nil, usagef("a problem file has its own costs: it takes no --machine, --threads, --dim, --shape, --state, --plan or --dump")
 	}
+	s.files.protect(path)
 	problem, err := loadProblem(path)
 	if err != nil {
 		return nil, err

@@ -112,7 +112,9 @@ func (f *File) Constant(t ir.Type, offset int64) (*ir.Constant, error) {
 	}
 	copy(small.Data, f.data[start:end])
 	runtime.KeepAlive(f)
-	return ir.NewConstant(small), nil
+	c := ir.NewConstant(small)
+	c.Origin = &ir.Origin{Path: f.path, Offset: offset}
+	return c, nil
 }
 
 // Evict gives the pages that hold these bytes back to the system. They stay readable, from the file.

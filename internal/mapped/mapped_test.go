@@ -34,7 +34,7 @@ func TestConstant(t *testing.T) {
 	small, err := file.Constant(bytesOf(10), 3)
 	require.NoError(t, err)
 	assert.Equal(t, data[3:13], small.Data)
-	assert.Nil(t, small.Origin)
+	assert.Nil(t, small.Origin.Evict)
 
 	large, err := file.Constant(bytesOf(15000), 5000)
 	require.NoError(t, err)

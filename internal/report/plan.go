@@ -28,6 +28,7 @@ type Plan struct {
 	Unusable   []error
 	Footprints map[string]int64
 	Guessed    []string // nodes whose cost is a guess
+	Saved      bool     // the plan was given, not solved for
 	Bounded    []string // nodes priced at a bound on their shapes
 }
 
@@ -172,6 +173,9 @@ func (r Plan) hostReason(n placement.Node) string {
 			reasons = append(reasons, cmp.Or(n.Excluded[d.Name].Reason, "no candidate on "+d.Name))
 			continue
 		}
+		if r.Saved {
+			return "the saved plan says so"
+		}
 		if r.Plan.Held == placement.HeldByMargin {
 			return "an accelerator would gain too little"
 		}
@@ -202,7 +206,9 @@ func componentRows(p *Page, cost costmodel.Cost, runs int64, format func(int64) 
 
 func (r Plan) verdict(p *Page) {
 	p.Gap()
-	if r.Plan.Optimal {
+	if r.Saved {
+		p.Linef("This is a saved plan, priced anew. Nothing was solved.")
+	} else if r.Plan.Optimal {
 		p.Linef("Lower bound %s: the plan is proven optimal.", Time(r.Plan.LowerBound))
 	} else {
 		p.Linef("Lower bound %s: no plan is more than %s%% cheaper.", Time(r.Plan.LowerBound), humanize.FtoaWithDigits(100*r.Plan.Gap()+0.00999, 2))
@@ -210,7 +216,7 @@ func (r Plan) verdict(p *Page) {
 	if r.Plan.Held != "" {
 		p.Linef("A cheaper plan was found, but by too little to be worth taking.")
 	}
-	if len(r.Problem.Devices) == 1 {
+	if len(r.Problem.Devices) == 1 || r.Saved {
 		return
 	}
 	b := r.Plan.Baselines
