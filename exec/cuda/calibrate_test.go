@@ -102,7 +102,7 @@ func TestFitRecoversRates(t *testing.T) {
 	truth.Kernels[kernel.FamilyMap] = costmodel.Rates{Overhead: 700, FMAPerSecond: 1e12, BytesPerSecond: 5e11}
 	var measured []measurement
 	for _, s := range syntheticSamples() {
-		if n := s.node(t); kernel.Lower(n, kernel.Options{}).Family == kernel.FamilyMap {
+		if n := s.node(t); kernel.Lower(n, kernel.Options{}, "").Family == kernel.FamilyMap {
 			estimate, err := cuda.New(cuda.Options{}).Estimate(n, truth)
 			require.NoError(t, err)
 			measured = append(measured, measurement{n, float64(estimate.Cost.PerRun.Execution)})
@@ -118,7 +118,7 @@ func calibrateKernels(t *testing.T, device *costmodel.Device) {
 		byFamily := map[string][]measurement{}
 		for _, s := range syntheticSamples() {
 			n := s.node(t)
-			family := kernel.Lower(n, kernel.Options{Library: true, TF32: options.TF32}).Family
+			family := kernel.Lower(n, kernel.Options{Library: true, TF32: options.TF32}, "").Family
 			if options.TF32 == (family == kernel.FamilyTF32) {
 				m := measurement{n, max(w.node(s), 1)}
 				byFamily[family] = append(byFamily[family], m)

@@ -125,7 +125,7 @@ func (s *session) drop(slots []*slot) (err error) {
 
 func (s *session) freeChunk(c *chunk) error {
 	if c.pinned != nil {
-		return s.context.FreeHost(c.pinned)
+		return errors.Join(s.forgetCopies(), s.context.FreeHost(c.pinned))
 	}
 	return s.free(&c.block)
 }

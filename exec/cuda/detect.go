@@ -6,6 +6,8 @@ import (
 
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cuda/internal/kernel"
+	"github.com/berth/berth/internal/cublas"
 	"github.com/berth/berth/internal/cudriver"
 	"github.com/berth/berth/internal/nvrtc"
 )
@@ -40,10 +42,12 @@ func (p provider) Detect() ([]exec.Detected, error) {
 	}
 	var found []exec.Detected
 	var unusable error
+	build := s.software(p.options)
 	for _, device := range s.devices {
 		if detected, err := s.detect(device); err != nil {
 			unusable = errors.Join(unusable, fmt.Errorf("GPU %d (%s): %w", device.Ordinal, device.Name, err))
 		} else {
+			detected.Device.Build = build
 			found = append(found, detected)
 		}
 	}
@@ -55,6 +59,25 @@ func (p provider) Detect() ([]exec.Detected, error) {
 	}
 	return found, nil
 }
+
+// withoutLibrary ends the build of a device whose products all run on berth's kernels.
+const withoutLibrary = "no cuBLAS"
+
+// software names all on which the speed of a node depends.
+func (s system) software(options Options) string {
+	products := withoutLibrary
+	if !options.NoCuBLAS {
+		if library, err := cublas.Load(s.driver.Version); err == nil {
+			products = fmt.Sprintf("cuBLAS %d.%d", library.Major, library.Minor)
+		} else {
+			options.logger().Debug(slowerWithoutLibrary, "reason", err)
+		}
+	}
+	return fmt.Sprintf("kernels %s, CUDA %d.%d, NVRTC %d.%d, %s",
+		kernel.Version(), s.driver.Version/1000, s.driver.Version%1000/10, s.compiler.Major, s.compiler.Minor, products)
+}
+
+const slowerWithoutLibrary = "large matrix products will be slower without cuBLAS"
 
 func (s system) detect(device cudriver.Device) (exec.Detected, error) {
 	if err := s.compiler.Supports(device.Architecture); err != nil {

@@ -37,6 +37,20 @@ func (s *session) free(b *block) error {
 	return s.context.Free(address)
 }
 
+// forgetCopies goes before freeing memory that a graph may copy from or to. A kernel node holds only addresses, but
+// a copy node may refer to the allocations themselves, so it is neither updated nor replayed once they are gone.
+func (s *session) forgetCopies() (err error) {
+	for _, g := range s.graphs {
+		if g.usesEngine {
+			err = errors.Join(err, g.cache.Clear())
+		}
+	}
+	if s.stopwatch.cache != nil {
+		err = errors.Join(err, s.stopwatch.cache.Clear())
+	}
+	return err
+}
+
 // fitArena makes the arena as large as the open programs need, and no larger. It holds nothing between runs.
 func (s *session) fitArena() (err error) {
 	bytes := 0
@@ -46,7 +60,7 @@ func (s *session) fitArena() (err error) {
 	if bytes == s.arena.bytes {
 		return nil
 	}
-	if err := s.free(&s.arena); err != nil || bytes == 0 {
+	if err := errors.Join(s.forgetCopies(), s.free(&s.arena)); err != nil || bytes == 0 {
 		return err
 	}
 	if s.arena, err = s.allocate(bytes); err != nil {
@@ -76,7 +90,7 @@ func (s *session) growStaging(bytes int) error {
 	}
 	old := s.staging
 	s.staging = grown
-	return s.context.FreeHost(old)
+	return errors.Join(s.forgetCopies(), s.context.FreeHost(old))
 }
 
 // writer copies to the device through staging, and gathers neighbouring writes into one copy.
@@ -190,5 +204,5 @@ func (m *memory) Free() error {
 
 func (m *memory) leave() error {
 	delete(m.session.blocks, m)
-	return m.session.free(&m.block)
+	return errors.Join(m.session.forgetCopies(), m.session.free(&m.block))
 }

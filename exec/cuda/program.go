@@ -34,8 +34,9 @@ type bound struct {
 
 // graphs holds the executables of one region for all programs, so that one shape's can be updated to another's.
 type graphs struct {
-	cache  *capture.Cache[binding]
-	warmed []string // the library calls that have run, the latest last
+	cache      *capture.Cache[binding]
+	warmed     []string // the library calls that have run, the latest last
+	usesEngine bool     // some program's region does
 }
 
 // remembered bounds the lists of addresses and of library calls. Forgetting one costs an update or a direct run.
@@ -92,10 +93,11 @@ func (p *program) addWork(index int, r *region) error {
 		}
 		s.graphs = append(s.graphs, &graphs{cache: cache})
 	}
+	s.graphs[index].usesEngine = s.graphs[index].usesEngine || r.usesEngine
 	p.bound = append(p.bound, nil)
 	p.work = append(p.work, capture.Work[binding]{
 		Family: r.libraryCalls,
-		Direct: s.options.Direct || !capturePays(r.kernels, &s.costs),
+		Direct: r.lowering == direct || r.lowering != captured && (s.options.Direct || !capturePays(r.launches, &s.costs)),
 		Record: func(recorder *capture.Recorder) error { return p.record(recorder, r) },
 	})
 	return nil
@@ -104,12 +106,20 @@ func (p *program) addWork(index int, r *region) error {
 // familyLaunch is the entry of a device's rates whose overhead is what launching one kernel costs the host.
 const familyLaunch = "launch"
 
-// capturePays reports whether launching a graph is cheaper than launching its kernels.
-func capturePays(kernels int, d *costmodel.Device) bool {
-	return float64(kernels)*float64(d.Rates(familyLaunch).Overhead) > float64(d.Region.PerRun.Queue)
+// capturePays reports whether launching a graph is cheaper than launching its kernels and copies.
+func capturePays(launches int, d *costmodel.Device) bool {
+	return float64(launches)*float64(d.Rates(familyLaunch).Overhead) > float64(d.Region.PerRun.Queue)
 }
 
 func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) error {
+	if err := p.ready(ctx, index); err != nil {
+		return err
+	}
+	return p.session.explain(p.run(index, frame, p.session.graphs[index].cache, p.work[index]))
+}
+
+// ready returns why a region cannot run now, if it cannot.
+func (p *program) ready(ctx context.Context, index int) error {
 	s := p.session
 	switch {
 	case !s.programs[p]:
@@ -121,16 +131,13 @@ func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) error {
 			return err
 		}
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	p.frame = frame
-	defer func() { p.frame = nil }()
-	return s.explain(p.run(index))
+	return ctx.Err()
 }
 
-func (p *program) run(index int) (err error) {
-	s, r, work, g := p.session, p.regions[index], p.work[index], p.session.graphs[index]
+func (p *program) run(index int, frame *exec.Frame, cache *capture.Cache[binding], work capture.Work[binding]) (err error) {
+	p.frame = frame
+	defer func() { p.frame = nil }()
+	s, r, g := p.session, p.regions[index], p.session.graphs[index]
 	if work.Key, err = p.bind(index); err != nil {
 		return err
 	}
@@ -145,7 +152,7 @@ func (p *program) run(index int) (err error) {
 	if r.libraryCalls != "" && !slices.Contains(g.warmed, r.libraryCalls) {
 		work.Direct, g.warmed = true, remember(g.warmed, r.libraryCalls)
 	}
-	if err := g.cache.Run(work); err != nil {
+	if err := cache.Run(work); err != nil {
 		return err
 	}
 	for _, t := range r.indexed {

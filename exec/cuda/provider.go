@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"log/slog"
 	"maps"
+	"strings"
 
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec"
@@ -24,7 +25,7 @@ type Options struct {
 	TF32 bool
 	// NoCuBLAS runs every matrix product on berth's own kernels.
 	NoCuBLAS bool
-	// Direct launches kernels one by one, and captures no graph.
+	// Direct launches kernels one by one, and captures no graph, in every region that names no lowering.
 	Direct bool
 	// CacheFolder keeps compiled kernels. The default is berth/kernels under os.UserCacheDir.
 	CacheFolder string
@@ -37,9 +38,16 @@ type Options struct {
 type provider struct{ options Options }
 
 // New returns the provider for devices of kind "cuda". It touches no hardware.
+// It is an [exec.Tunable], and its programs are [exec.Profiler]s.
 func New(options Options) exec.Provider { return provider{options} }
 
 func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
+
+// on returns the options for a device, which may have been detected without cuBLAS.
+func (o Options) on(d *costmodel.Device) Options {
+	o.NoCuBLAS = o.NoCuBLAS || strings.HasSuffix(d.Build, withoutLibrary)
+	return o
+}
 
 func (o Options) kernels() kernel.Options { return kernel.Options{Library: !o.NoCuBLAS, TF32: o.TF32} }
 
@@ -51,7 +59,7 @@ func (p provider) Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate,
 	if kernel.Check(n) != nil {
 		return d.Estimate(kernel.NearestFamily(n.Op), n.Work, 0)
 	}
-	plan := kernel.Lower(n, p.options.kernels())
+	plan := kernel.Lower(n, p.options.on(d).kernels(), "")
 	estimate, err := d.Estimate(plan.Family, stretched(n.Work, plan.Utilization), 0)
 	if err != nil {
 		return costmodel.Estimate{}, err
@@ -95,8 +103,35 @@ func stretched(w ir.Work, share float64) ir.Work {
 	return w
 }
 
+func (p provider) Variants(n *ir.Node, d *costmodel.Device) (variants []exec.Variant) {
+	if kernel.Check(n) != nil {
+		return nil
+	}
+	for _, plan := range kernel.Variants(n, p.options.on(d).kernels()) {
+		variants = append(variants, variantOf(&plan))
+	}
+	if len(variants) == 1 {
+		return nil
+	}
+	return variants
+}
+
+func variantOf(plan *kernel.Plan) exec.Variant {
+	return exec.Variant{Name: plan.Variant, Block: plan.Threads()}
+}
+
+// The lowerings of a region.
+const captured, direct = "captured", "direct"
+
+func (p provider) Lowerings() []string {
+	if p.options.Direct {
+		return []string{direct, captured}
+	}
+	return []string{captured, direct}
+}
+
 func (p provider) Footprint(program *exec.Program, d *costmodel.Device) (int64, error) {
-	options := p.options
+	options := p.options.on(d)
 	s, err := scheduleWithin(program, options, d.Memory)
 	if err != nil || !s.usesLibrary {
 		return s.footprint(), err

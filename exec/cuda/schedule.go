@@ -35,16 +35,20 @@ type schedule struct {
 // Which tasks form a wave depends on the graph alone, so a new shape keeps the topology.
 type region struct {
 	waves            [][]*task
+	nodes            []*task // in the order of the program
 	imports, exports []*slot // in staging
 	resident         []*slot // those that it uses
 	indexed          []*task // those that may report a fault
-	kernels          int     // launches, without the copies
-	libraryCalls     string  // their shapes
+	launches         int     // of kernels and copies
+	libraryCalls     string  // their places and shapes
+	usesEngine       bool
+	lowering         string
 	streamedBytes    int
 }
 
 // task is a node, or copies to or from pinned memory.
 type task struct {
+	node           *ir.Node // nil for copies
 	label          string
 	plan           kernel.Plan
 	byEngine       bool    // it has no plan, and copies its first buffer to its second
@@ -137,7 +141,7 @@ func newSchedule(p *exec.Program, options kernel.Options, frugal bool) (*schedul
 }
 
 func (s *scheduler) addRegion(r *exec.Region) error {
-	s.region, s.staged, s.barrier = &region{}, 0, s.earlierWaves
+	s.region, s.staged, s.barrier = &region{lowering: r.Lowering}, 0, s.earlierWaves
 	imports, exports := newPending(r.Imports), newPending(r.Exports)
 	if !s.frugal {
 		s.upload(imports.take(r.Imports))
@@ -182,7 +186,7 @@ func (p pending) take(values []*ir.Value) (taken []*ir.Value) {
 }
 
 func (s *scheduler) addNode(n *ir.Node) {
-	t := &task{label: n.Name, plan: kernel.Lower(n, s.options), reads: len(n.Inputs)}
+	t := &task{node: n, label: n.Name, plan: kernel.Lower(n, s.options, s.program.Variants[n]), reads: len(n.Inputs)}
 	for _, v := range slices.Concat(n.Inputs, n.Outputs) {
 		t.buffers = append(t.buffers, s.slotOf(v.Storage()))
 	}
@@ -193,9 +197,9 @@ func (s *scheduler) addNode(n *ir.Node) {
 	}
 	if product := t.plan.Product; product != nil {
 		s.usesLibrary = true
-		s.region.libraryCalls += fmt.Sprint(product.Gemm)
+		s.region.libraryCalls += fmt.Sprint(s.region.launches, product.Gemm)
 	}
-	s.region.kernels += launches(&t.plan)
+	s.region.nodes = append(s.region.nodes, t)
 	s.place(t)
 }
 
@@ -285,6 +289,9 @@ func (s *scheduler) placeAlone(t *task) {
 
 // place puts t in the earliest wave that it can join.
 func (s *scheduler) place(t *task) {
+	if s.region.launches += launches(&t.plan); t.byEngine {
+		s.region.launches, s.region.usesEngine = s.region.launches+1, true
+	}
 	after := max(s.barrier, s.latestWave()-lookBack)
 	if s.frugal {
 		after = s.latestWave()

@@ -36,7 +36,8 @@ type session struct {
 	modules   map[kernel.Module]*module
 	programs  map[*program]bool
 	graphs    []*graphs // by region, for all programs
-	bindings  binding   // the last one handed out
+	stopwatch stopwatch
+	bindings  binding // the last one handed out
 
 	compiles, uploadedBytes, downloadedBytes, peakBytes int64
 	lost                                                error
@@ -51,7 +52,7 @@ type lane struct {
 
 func (p provider) Open(d *costmodel.Device) (exec.Session, error) {
 	s := &session{
-		options: p.options, costs: *d,
+		options: p.options.on(d), costs: *d,
 		blocks:    map[*memory]bool{},
 		constants: map[constantKey]*storedConstant{},
 		modules:   map[kernel.Module]*module{},
@@ -127,7 +128,7 @@ func (s *session) schedule(p *exec.Program) (*schedule, error) {
 	}
 	library, err := cublas.Load(s.driver.Version)
 	if err != nil {
-		s.options.logger().Warn("large matrix products will be slower without cuBLAS", "reason", err)
+		s.options.logger().Warn(slowerWithoutLibrary, "reason", err)
 		s.options.NoCuBLAS = true
 		return s.schedule(p)
 	}
@@ -171,6 +172,7 @@ func (s *session) releaseAll() (err error) {
 	for _, g := range s.graphs {
 		err = errors.Join(err, g.cache.Close())
 	}
+	err = errors.Join(err, s.stopwatch.close())
 	for p := range s.programs {
 		err = errors.Join(err, p.leave())
 	}

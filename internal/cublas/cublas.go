@@ -18,12 +18,13 @@ const Setting = "BERTH_CUBLAS"
 
 type api struct {
 	cublasCreate, cublasDestroy, cublasSetStream, cublasSetWorkspace dynlib.Func
-	cublasSetMathMode, cublasGemmStridedBatchedEx                    dynlib.Func
+	cublasGetProperty, cublasSetMathMode, cublasGemmStridedBatchedEx dynlib.Func
 }
 
 // Library is a loaded cuBLAS.
 type Library struct {
-	Path string
+	Path         string
+	Major, Minor int32
 	api
 }
 
@@ -40,14 +41,23 @@ func Load(driverVersion int) (*Library, error) {
 		cublasDestroy:              bind("cublasDestroy_v2"),
 		cublasSetStream:            bind("cublasSetStream_v2"),
 		cublasSetWorkspace:         bind("cublasSetWorkspace_v2"),
+		cublasGetProperty:          bind("cublasGetProperty"),
 		cublasSetMathMode:          bind("cublasSetMathMode"),
 		cublasGemmStridedBatchedEx: bind("cublasGemmStridedBatchedEx"),
 	}}
 	if err := library.Err(); err != nil {
 		return nil, err
 	}
+	if err := errors.Join(
+		check(l.cublasGetProperty, l.cublasGetProperty.Call(propertyMajor, uintptr(unsafe.Pointer(&l.Major)))),
+		check(l.cublasGetProperty, l.cublasGetProperty.Call(propertyMinor, uintptr(unsafe.Pointer(&l.Minor)))),
+	); err != nil {
+		return nil, err
+	}
 	return l, nil
 }
+
+const propertyMajor, propertyMinor = 0, 1
 
 // WorkspaceBytes returns the workspace that each handle needs on an architecture (90 for sm_90).
 func WorkspaceBytes(architecture int) int64 {

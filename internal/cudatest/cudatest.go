@@ -30,6 +30,15 @@ func need(t testing.TB, err error) {
 func Driver(t testing.TB) *cudriver.Driver {
 	t.Helper()
 	driver, _ := load(t)
+	if !OnStandIn() {
+		// A real context is slow to make, so references that are never released keep those that tests use.
+		devices, err := driver.Devices()
+		require.NoError(t, err)
+		for _, device := range devices[:min(len(devices), 2)] {
+			_, err := driver.Retain(device)
+			require.NoError(t, err)
+		}
+	}
 	return driver
 }
 

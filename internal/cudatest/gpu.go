@@ -35,11 +35,6 @@ func Open(t testing.TB, ordinal int) *GPU {
 	if ordinal >= len(devices) {
 		t.Skipf("needs %d GPUs", ordinal+1)
 	}
-	if !OnStandIn() {
-		// A real context is slow to make, so one reference keeps it for the rest of the process.
-		_, err = driver.Retain(devices[ordinal])
-		require.NoError(t, err)
-	}
 	CheckLeaks(t)
 	g := &GPU{Device: devices[ordinal], t: t}
 	g.Context, err = driver.Retain(g.Device)

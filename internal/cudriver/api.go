@@ -13,7 +13,7 @@ type api struct {
 	cuStreamCreate, cuStreamSynchronize, cuStreamDestroy, cuStreamWaitEvent              function
 	cuEventCreate, cuEventRecord, cuEventSynchronize, cuEventDestroy, cuEventElapsedTime function
 	cuModuleLoadData, cuModuleGetFunction, cuModuleUnload                                function
-	cuFuncSetAttribute, cuLaunchKernel                                                   function
+	cuFuncGetAttribute, cuFuncSetAttribute, cuLaunchKernel, cuEventRecordWithFlags       function
 	cuStreamBeginCapture, cuStreamEndCapture, cuStreamGetCaptureInfo                     function
 	cuGraphInstantiateWithFlags, cuGraphUpload, cuGraphLaunch, cuGraphExecUpdate         function
 	cuGraphGetNodes, cuGraphNodeGetType, cuGraphDestroy, cuGraphExecDestroy              function
@@ -51,12 +51,14 @@ func (d *Driver) bind(library *dynlib.Library) error {
 		cuStreamWaitEvent:           bind("cuStreamWaitEvent"),
 		cuEventCreate:               bind("cuEventCreate"),
 		cuEventRecord:               bind("cuEventRecord"),
+		cuEventRecordWithFlags:      bind("cuEventRecordWithFlags"),
 		cuEventSynchronize:          bind("cuEventSynchronize"),
 		cuEventDestroy:              bind("cuEventDestroy_v2"),
 		cuEventElapsedTime:          bind("cuEventElapsedTime_v2", "cuEventElapsedTime"),
 		cuModuleLoadData:            bind("cuModuleLoadData"),
 		cuModuleGetFunction:         bind("cuModuleGetFunction"),
 		cuModuleUnload:              bind("cuModuleUnload"),
+		cuFuncGetAttribute:          bind("cuFuncGetAttribute"),
 		cuFuncSetAttribute:          bind("cuFuncSetAttribute"),
 		cuLaunchKernel:              bind("cuLaunchKernel"),
 		cuStreamBeginCapture:        bind("cuStreamBeginCapture_v2"),

@@ -47,7 +47,31 @@ func (m Module) Kernel(name string) (Kernel, error) {
 	return k, nil
 }
 
-const functionMaxDynamicShared = 8
+const (
+	functionSharedBytes      = 1
+	functionLocalBytes       = 3
+	functionRegisters        = 4
+	functionMaxDynamicShared = 8
+)
+
+// Resources is what the compiler gave a kernel.
+type Resources struct {
+	Registers, LocalBytes int // of each thread
+	SharedBytes           int // of each block, without the dynamic ones
+}
+
+// Resources asks the driver what the kernel uses.
+func (k Kernel) Resources() (r Resources, err error) {
+	attribute := func(which int32) int {
+		var value int32
+		if err == nil {
+			err = k.driver.cuFuncGetAttribute.call(uintptr(unsafe.Pointer(&value)), uintptr(which), k.handle)
+		}
+		return int(value)
+	}
+	r = Resources{attribute(functionRegisters), attribute(functionLocalBytes), attribute(functionSharedBytes)}
+	return r, err
+}
 
 // AllowSharedBytes lets launches ask for that much dynamic shared memory. Without it, a block has 48 KiB in all.
 func (k Kernel) AllowSharedBytes(bytes int) error {

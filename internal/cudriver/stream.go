@@ -76,6 +76,14 @@ func (s Stream) Record(event Event) error {
 	return s.driver.cuEventRecord.callNoAlloc(event.handle, s.handle)
 }
 
+const recordExternal = 1
+
+// RecordInGraph makes the event a node of the graph being captured, so that each launch sets its time.
+// During a capture, Record only marks a dependency.
+func (s Stream) RecordInGraph(event Event) error {
+	return s.driver.cuEventRecordWithFlags.callNoAlloc(event.handle, s.handle, recordExternal)
+}
+
 // Wait holds back later work until the event, as last recorded, has happened.
 func (s Stream) Wait(event Event) error {
 	return s.driver.cuStreamWaitEvent.callNoAlloc(s.handle, event.handle, 0)

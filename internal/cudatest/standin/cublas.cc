@@ -149,3 +149,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     return submit(handle->stream, {CU_GRAPH_NODE_TYPE_KERNEL, run});
   });
 }
+
+cublasStatus_t cublasGetProperty(libraryPropertyType property, int* value) {
+  *value = property == MAJOR_VERSION ? CUBLAS_VER_MAJOR : CUBLAS_VER_MINOR;
+  return CUBLAS_STATUS_SUCCESS;
+}

@@ -35,6 +35,7 @@ struct Work {
   std::function<CUresult()> run;
   int operands = 0;        // where a copy's or a fill's memory lives, which an update may not change
   std::vector<int> after;  // the nodes that it depends on
+  std::vector<uintptr_t> memory;  // a copy's ends, which must outlive it
 };
 using Nodes = std::vector<Work>;
 
@@ -81,6 +82,12 @@ struct Function {
   const Entry* entry = nullptr;
   unsigned max_threads = 1024;
   size_t static_shared = 0, max_dynamic_shared = 0;
+  unsigned registers = 0, local_bytes = 0;
+  struct Parameter {
+    size_t offset, bytes;
+  };
+  std::map<unsigned, Parameter> parameters;  // by position
+  size_t argument_bytes = 0;
 };
 
 struct Allocation {

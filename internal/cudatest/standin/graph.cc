@@ -166,6 +166,10 @@ CUresult cuGraphExecUpdate(CUgraphExec executable_handle, CUgraph handle, CUgrap
     auto executable = state.executables.find(executable_handle);
     auto graph = state.graphs.find(handle);
     if (!executable || !graph) return CUDA_ERROR_INVALID_VALUE;
+    for (const Work& work : *executable->nodes) {
+      if (std::ranges::any_of(work.memory, [](uintptr_t address) { return !allocation_at(address, 1); }))
+        return complain(CUDA_ERROR_INVALID_VALUE, "an executable is updated after the memory that it copies was freed");
+    }
     Settings::Update verdict = compare(*executable->nodes, *graph->nodes);
     if (auto& injected = state.settings.updates; !injected.empty()) {
       verdict = injected.front();

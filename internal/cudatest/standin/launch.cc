@@ -17,6 +17,14 @@ static std::string_view packed_arguments(void** extra) {
   return {bytes, size};
 }
 
+static std::string pack(const Function& function, void** pointers) {
+  std::string arguments(function.argument_bytes, 0);
+  for (auto& [position, parameter] : function.parameters) {
+    memcpy(&arguments[parameter.offset], pointers[position], parameter.bytes);
+  }
+  return arguments;
+}
+
 // All memory is the host's here, so the other device's would be readable unless looked for.
 static void refuse_foreign_memory(const Function& function, const std::string& arguments) {
   for (size_t offset = 0; offset + sizeof(uintptr_t) <= arguments.size(); offset += sizeof(uintptr_t)) {
@@ -39,8 +47,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
         block_x * block_y * block_z > function->max_threads || shared_bytes > function->max_dynamic_shared) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if (pointers) return complain(CUDA_ERROR_NOT_SUPPORTED, "%s: only packed arguments are modelled", name);
-    std::string arguments(packed_arguments(extra));
+    if (pointers && extra) return CUDA_ERROR_INVALID_VALUE;
+    std::string arguments = pointers ? pack(*function, pointers) : std::string(packed_arguments(extra));
     if (size_t wanted = function->entry->argument_bytes; arguments.size() != wanted) {
       return complain(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "%s takes %zu bytes of arguments, not %zu", name, wanted,
                       arguments.size());

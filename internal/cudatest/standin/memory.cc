@@ -104,7 +104,7 @@ static CUresult copy(const char* name, uintptr_t to, uintptr_t from, size_t byte
     if (to != from && to < from + bytes && from < to + bytes)
       return complain(CUDA_ERROR_INVALID_VALUE, "%s overlaps", name);
     auto run = [=] { return guarded(name, [&] { memmove((void*)to, (void*)from, bytes); }); };
-    return submit(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, run, target * 16 + source});
+    return submit(stream, {CU_GRAPH_NODE_TYPE_MEMCPY, run, target * 16 + source, {}, {to, from}});
   });
 }
 

@@ -18,14 +18,31 @@ static std::map<std::string, const Elf64_Shdr*> sections_of(const char* image) {
   return sections;
 }
 
-// Finds __launch_bounds__ among a kernel's attributes, which are a format, a kind, 16 bits and perhaps a payload.
-static unsigned max_threads(const char* attributes, size_t size) {
-  constexpr int with_payload = 4, launch_bounds = 5;
-  for (const char* at = attributes; at < attributes + size;) {
-    if (at[0] == with_payload && at[1] == launch_bounds) return *reinterpret_cast<const uint32_t*>(at + 4);
+// Visits the attributes that have a payload. Each is a format, a kind, 16 bits and perhaps that many bytes.
+static void each_attribute(const char* image, const Elf64_Shdr* section,
+                           const std::function<void(int kind, const uint32_t* payload)>& visit) {
+  constexpr int with_payload = 4;
+  for (const char *at = image + section->sh_offset, *end = at + section->sh_size; at < end;) {
+    if (at[0] == with_payload) visit(at[1], reinterpret_cast<const uint32_t*>(at + 4));
     at += 4 + (at[0] == with_payload ? *reinterpret_cast<const uint16_t*>(at + 2) : 0);
   }
-  return 1024;
+}
+
+static void read_attributes(const char* image, const std::map<std::string, const Elf64_Shdr*>& sections,
+                            Function& kernel) {
+  constexpr int launch_bounds = 0x05, frame_size = 0x11, parameter = 0x17, register_count = 0x2f;
+  each_attribute(image, sections.at(".nv.info." + kernel.name), [&](int kind, const uint32_t* payload) {
+    if (kind == launch_bounds) kernel.max_threads = payload[0];
+    if (kind != parameter) return;
+    auto [offset, bytes] = kernel.parameters[payload[1] & 0xffff] = {payload[1] >> 16, payload[2] >> 18};
+    kernel.argument_bytes = std::max(kernel.argument_bytes, offset + bytes);
+  });
+  auto* symbols = reinterpret_cast<const Elf64_Sym*>(image + sections.at(".symtab")->sh_offset);
+  const char* names = image + sections.at(".strtab")->sh_offset;
+  each_attribute(image, sections.at(".nv.info"), [&](int kind, const uint32_t* payload) {
+    unsigned* field = kind == register_count ? &kernel.registers : kind == frame_size ? &kernel.local_bytes : nullptr;
+    if (field && kernel.name == names + symbols[payload[0]].st_name) *field = payload[1];
+  });
 }
 
 static std::vector<Function> kernels_of(const char* image) {
@@ -35,8 +52,7 @@ static std::vector<Function> kernels_of(const char* image) {
   for (auto& [section, _] : sections) {
     if (!section.starts_with(prefix) || section.starts_with(prefix + "_Z")) continue;
     Function kernel{current_context(), section.substr(prefix.size())};
-    auto* attributes = sections.at(".nv.info." + kernel.name);
-    kernel.max_threads = max_threads(image + attributes->sh_offset, attributes->sh_size);
+    read_attributes(image, sections, kernel);
     if (auto shared = sections.find(".nv.shared." + kernel.name); shared != sections.end()) {
       kernel.static_shared = std::max(shared->second->sh_size, reserved_shared_bytes) - reserved_shared_bytes;
     }
@@ -62,6 +78,10 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* data) {
     Module module{current_context()};
     for (Function& kernel : kernels) {
       kernel.entry = static_cast<const Entry*>(dlsym(library, ("standin_entry_" + kernel.name).c_str()));
+      if (kernel.entry->argument_bytes != kernel.argument_bytes) {
+        return complain(CUDA_ERROR_INVALID_IMAGE, "%s takes %zu bytes of arguments, but %zu on the host",
+                        kernel.name.c_str(), kernel.argument_bytes, kernel.entry->argument_bytes);
+      }
       state.functions.add(&module.functions.emplace_back(), kernel);
     }
     return state.modules.add(handle, module);
@@ -91,6 +111,20 @@ CUresult cuModuleGetFunction(CUfunction* found, CUmodule handle, const char* nam
       return CUDA_SUCCESS;
     }
     return CUDA_ERROR_NOT_FOUND;
+  });
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle) {
+  return call(__func__, in_context, [&] {
+    auto function = state.functions.find(handle);
+    if (!function) return CUDA_ERROR_INVALID_HANDLE;
+    switch (attribute) {
+      case CU_FUNC_ATTRIBUTE_NUM_REGS: *value = function->registers; break;
+      case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: *value = function->local_bytes; break;
+      case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = function->static_shared; break;
+      default: return complain(CUDA_ERROR_INVALID_VALUE, "attribute %d is not modelled", attribute);
+    }
+    return CUDA_SUCCESS;
   });
 }
 

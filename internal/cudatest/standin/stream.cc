@@ -97,19 +97,29 @@ static CUresult event_call(const char* name, CUevent event_handle, CUstream stre
   });
 }
 
+static CUresult stamp(Event& event) {
+  event.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return event_call(__func__, handle, stream_handle, [&](auto event, Stream& stream) {
     if (stream.capture) {
       *event = {.capture = stream.capture, .frontier = stream.frontier};
       return CUDA_SUCCESS;
     }
-    stream.queue.push_back([event] {
-      auto now = std::chrono::steady_clock::now().time_since_epoch();
-      event->milliseconds = std::chrono::duration<double, std::milli>(now).count();
-      return CUDA_SUCCESS;
-    });
+    stream.queue.push_back([event] { return stamp(*event); });
     *event = {state.streams.find(stream_handle), stream.finished + stream.queue.size()};
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream_handle, unsigned flags) {
+  return event_call(__func__, handle, stream_handle, [&](auto event, Stream& stream) {
+    if (flags != CU_EVENT_RECORD_EXTERNAL) return complain(CUDA_ERROR_NOT_SUPPORTED, "only event nodes are modelled");
+    if (!stream.capture) return CUDA_ERROR_ILLEGAL_STATE;
+    auto run = [event, on = state.streams.find(stream_handle)] { return stamp(*event = {on}); };
+    return submit(stream_handle, {CU_GRAPH_NODE_TYPE_EVENT_RECORD, run});
   });
 }
 

@@ -16,21 +16,31 @@ const (
 	maxDecodeQueries         = 4
 )
 
-func (o operands) attention(op core.Attention) Plan {
-	heads, depth := op.Batch*op.Heads, ceilDiv(max(op.Depth, op.ValueDepth), depthStep)*depthStep
-	plan := Plan{Module: Module{"attention",
-		defineElement(o.in[0].DType) + "constexpr int DEPTH = " + strconv.Itoa(min(depth, maxTiledDepth)) + ";\n"}}
-	if op.Queries <= maxDecodeQueries || depth > maxTiledDepth {
-		pieces := op.Queries * ceilDiv(op.ValueDepth, decodeColumns)
-		plan.Family, plan.Utilization = FamilyDecode, min(float64(heads*pieces)/multiprocessors, 1)
-		plan.Launches = launch("attention_decode", heads*pieces, decodeThreads).attention(o, op, pieces).
-			divisors(op.Queries).alone()
-		return plan
+func (o operands) attention(op core.Attention) []variant {
+	heads, depth := op.Batch*op.Heads, ceilDiv(max(op.Depth, op.ValueDepth, 1), depthStep)*depthStep
+	plan := func(family string, l *Launch) Plan {
+		return Plan{
+			Family: family, Utilization: min(float64(l.Geometry.Grid.X)/multiprocessors, 1), Launches: l.alone(),
+			Module: Module{"attention",
+				defineElement(o.in[0].DType) + "constexpr int DEPTH = " + strconv.Itoa(min(depth, maxTiledDepth)) + ";\n"},
+		}
 	}
-	pieces := ceilDiv(op.Queries, attentionQueries)
-	plan.Family, plan.Utilization = FamilyAttention, min(float64(heads*pieces)/multiprocessors, 1)
-	plan.Launches = launch("attention", heads*pieces, attentionThreads).attention(o, op, pieces).alone()
-	return plan
+	decode := variant{"decode", func() Plan {
+		pieces := op.Queries * ceilDiv(op.ValueDepth, decodeColumns)
+		return plan(FamilyDecode,
+			launch("attention_decode", heads*pieces, decodeThreads).attention(o, op, pieces).divisors(op.Queries))
+	}}
+	tiled := variant{"tiled", func() Plan {
+		pieces := ceilDiv(op.Queries, attentionQueries)
+		return plan(FamilyAttention, launch("attention", heads*pieces, attentionThreads).attention(o, op, pieces))
+	}}
+	switch {
+	case depth > maxTiledDepth || op.ValueDepth == 0:
+		return []variant{decode}
+	case op.Queries <= maxDecodeQueries:
+		return []variant{decode, tiled}
+	}
+	return []variant{tiled, decode}
 }
 
 // attention appends an Attention in which each head has the given number of blocks.
@@ -48,7 +58,7 @@ func (l *Launch) attention(o operands, op core.Attention, pieces int) *Launch {
 		strides[1], strides[2] = strides[2], strides[1]
 	}
 	return l.ints(strides[:3]...).ints(op.Queries, op.Keys, op.Depth, op.ValueDepth).float(op.Scale).
-		divisors(pieces, op.Heads, op.Heads/op.KVHeads).endStruct()
+		flag(op.Safe || op.Keys == 0).divisors(pieces, op.Heads, op.Heads/op.KVHeads).endStruct()
 }
 
 // strides appends the rest of an Operand.

@@ -82,11 +82,13 @@ func (l *Launch) output(f formula) *Launch {
 
 const mapThreads, mapPerThread = 128, 4
 
-func (o operands) elementwise(m core.Map) Plan {
+func (o operands) elementwise(m core.Map) []variant {
 	f, count := formula{o, m, 0}, m.Shape.Len()
-	return Plan{
-		Family:   FamilyMap,
-		Module:   Module{"output map", f.definitions()},
-		Launches: launch("map", ceilDiv(count, mapThreads*mapPerThread), mapThreads).output(f).ints(count).alone(),
-	}
+	return byThreads("map", mapThreads, func(threads int) Plan {
+		return Plan{
+			Family:   FamilyMap,
+			Module:   Module{"output map", f.definitions()},
+			Launches: launch("map", ceilDiv(count, threads*mapPerThread), threads).output(f).ints(count).alone(),
+		}
+	})
 }

@@ -69,7 +69,7 @@ func TestEveryKernelCompiles(t *testing.T) {
 	compiler, used := cudatest.Compiler(t), ""
 	for _, dtype := range []ir.DType{ir.Float32, ir.Float16} {
 		for _, n := range everyKernel(dtype, "n").Nodes {
-			module := Lower(n, Options{}).Module
+			module := Lower(n, Options{}, "").Module
 			used += module.Program(0).Source
 			t.Run(dtype.String()+" "+module.Program(0).Name, func(t *testing.T) {
 				t.Parallel()
@@ -90,6 +90,6 @@ func TestEveryKernelCompiles(t *testing.T) {
 func TestSourceHasNoNames(t *testing.T) {
 	plain, hostile := everyKernel(ir.Float32, "n"), everyKernel(ir.Float32, "*/ #error")
 	for i, n := range hostile.Nodes {
-		assert.Equal(t, Lower(plain.Nodes[i], Options{}).Module, Lower(n, Options{}).Module)
+		assert.Equal(t, Lower(plain.Nodes[i], Options{}, "").Module, Lower(n, Options{}, "").Module)
 	}
 }

@@ -41,55 +41,74 @@ func (s lines) launch(kernel string, threads int) *Launch {
 
 func (l *Launch) lines(s lines) *Launch { return l.ints(s.count, s.length).divisors(s.stride) }
 
-// alongLines returns the plan of launches in which no line is shared between blocks.
-func (o operands) alongLines(file, definitions string, launches ...Launch) Plan {
-	return Plan{
-		Family:      FamilyReduce,
-		Utilization: min(float64(launches[0].Geometry.Grid.X)/multiprocessors, 1),
-		Module:      Module{"reducers lines " + file, defineElement(o.in[0].DType) + definitions},
-		Launches:    launches,
-	}
+// alongLines returns the variants of launches in which no line is shared between blocks, by the threads of a line.
+func (o operands) alongLines(s lines, file, definitions string, launches func(threads int) []Launch) []variant {
+	usual, most := s.threads(), min(ceilPower(s.length), maxLineThreads)
+	return numbered("lines-", []int{usual, max(usual/4, 1), max(usual/2, 1), min(2*usual, most), min(4*usual, most)},
+		func(threads int) Plan {
+			plan := Plan{
+				Family:   FamilyReduce,
+				Module:   Module{"reducers lines " + file, defineElement(o.in[0].DType) + definitions},
+				Launches: launches(threads),
+			}
+			plan.Utilization = min(float64(plan.Launches[0].Geometry.Grid.X)/multiprocessors, 1)
+			return plan
+		})
 }
 
 func defineReducer(kind core.ReduceKind) string {
 	return "#define Reducer Reduce" + kind.String() + "\n"
 }
 
-func (o operands) reduce(op core.Reduce) Plan {
+func (o operands) reduce(op core.Reduce) []variant {
 	s := linesOf(o.in[0].Shape, op.From, op.To)
-	return o.alongLines("reduce", defineReducer(op.Kind), *s.launch("reduce", s.threads()).buffers(o.output(0), 0).lines(s))
+	return o.alongLines(s, "reduce", defineReducer(op.Kind), func(threads int) []Launch {
+		return s.launch("reduce", threads).buffers(o.output(0), 0).lines(s).alone()
+	})
 }
 
-func (o operands) softmax(op core.Softmax) Plan {
+func (o operands) softmax(op core.Softmax) []variant {
 	s := linesOf(o.in[0].Shape, op.Axis, op.Axis+1)
-	return o.alongLines("softmax", "", *s.launch("softmax", s.threads()).buffers(o.output(0), 0).lines(s).flag(op.Log))
+	return o.alongLines(s, "softmax", "", func(threads int) []Launch {
+		return s.launch("softmax", threads).buffers(o.output(0), 0).lines(s).flag(op.Log).alone()
+	})
 }
 
-func (o operands) norm(op core.Norm) Plan {
+func (o operands) norm(op core.Norm) []variant {
 	f, s := o.epilogue(op.Epilogue), linesOf(o.in[0].Shape, op.Axis, len(o.in[0].Shape))
-	return o.alongLines("output norm", f.definitions(),
-		*s.launch("normalize", s.threads()).output(f).buffers(0).lines(s).float(op.Epsilon).flag(op.Center))
+	return o.alongLines(s, "output norm", f.definitions(), func(threads int) []Launch {
+		return s.launch("normalize", threads).output(f).buffers(0).lines(s).float(op.Epsilon).flag(op.Center).alone()
+	})
 }
 
-func (o operands) cumSum(op core.CumSum) Plan {
+func (o operands) cumSum(op core.CumSum) []variant {
 	s := linesOf(o.in[0].Shape, op.Axis, op.Axis+1)
-	return o.alongLines("cumsum", "",
-		*s.launch("cumsum", s.threads()).buffers(o.output(0), 0).lines(s).flag(op.Exclusive).flag(op.Reverse))
+	return o.alongLines(s, "cumsum", "", func(threads int) []Launch {
+		return s.launch("cumsum", threads).buffers(o.output(0), 0).lines(s).flag(op.Exclusive).flag(op.Reverse).alone()
+	})
 }
 
-func (o operands) topK(op core.TopK) Plan {
+func (o operands) topK(op core.TopK) []variant {
 	s := linesOf(o.in[0].Shape, op.Axis, op.Axis+1)
 	if op.K == 0 {
 		s.count = 0
 	}
 	results := lines{count: s.count * op.K, length: op.K}
-	plan := o.alongLines("topk", "",
-		*s.launch("topk_select", s.threads()).buffers(Scratch, 0).lines(s).ints(op.K).flag(op.Smallest),
-		*results.launch("topk_order", min(results.threads(), warp)).buffers(o.output(0), o.output(1), Scratch, 0).
-			lines(s).divisors(op.K).flag(op.Smallest))
-	plan.Scratch = 4 * results.count
-	plan.Utilization /= selectionPasses
-	return plan
+	variants := o.alongLines(s, "topk", "", func(threads int) []Launch {
+		return []Launch{
+			*s.launch("topk_select", threads).buffers(Scratch, 0).lines(s).ints(op.K).flag(op.Smallest),
+			*results.launch("topk_order", min(results.threads(), warp)).buffers(o.output(0), o.output(1), Scratch, 0).
+				lines(s).divisors(op.K).flag(op.Smallest),
+		}
+	})
+	for i, v := range variants {
+		variants[i].plan = func() Plan {
+			plan := v.plan()
+			plan.Scratch, plan.Utilization = 4*results.count, plan.Utilization/selectionPasses
+			return plan
+		}
+	}
+	return variants
 }
 
 // Selection passes over a line about this often, until the bits that it has settled tell the best k from the rest.

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/berth/berth/internal/cublas"
@@ -17,7 +18,7 @@ type product struct {
 	batches              walk // to the matrices of both operands
 }
 
-func (o operands) matMul(op core.MatMul, options Options) Plan {
+func (o operands) matMul(op core.MatMul, options Options) []variant {
 	a, b, out := o.in[0].Shape, o.in[1].Shape, o.out[0].Shape
 	p := product{formula: o.epilogue(op.Epilogue), transA: op.TransA, transB: op.TransB}
 	p.rows, p.depth, p.columns = op.Sizes(a, b)
@@ -27,69 +28,87 @@ func (o operands) matMul(op core.MatMul, options Options) Plan {
 	}
 	strides := func(shape ir.Shape) []int { return core.Broadcast(shape, shape).Strides }
 	p.batch, p.batches = batch.Len(), newWalk(batch, strides(a), strides(b))
-	return p.plan(options)
+	return p.variants(options)
 }
 
-// Up to this many rows, reading B once for each beats filling a tile with padding.
-const maxMatVecRows = 4
+// Up to so many rows, reading B once for each beats filling a tile with padding; up to the second number, it may.
+const matVecRows, maxMatVecRows = 4, 16
 
-func (p product) plan(options Options) Plan {
-	var plan Plan
-	switch family := p.libraryFamily(options); {
-	case family != "":
-		plan = p.byLibrary(family)
+func (p product) variants(options Options) []variant {
+	own := newTiling(p.batch, p.rows, p.columns, p.depth).variants(p.byTiles)
+	switch {
+	case p.rows <= matVecRows:
+		own = slices.Concat(p.rowVariants(), own)
 	case p.rows <= maxMatVecRows:
-		plan = p.byRows()
-	default:
-		plan = p.byTiles()
+		own = slices.Concat(own, p.rowVariants())
 	}
-	plan.Module = Module{"output tiles matmul", defineElement(p.in[0].DType) + p.definitions() +
-		"constexpr bool TRANS_A = " + strconv.FormatBool(p.transA) + ", TRANS_B = " + strconv.FormatBool(p.transB) + ";\n"}
-	return plan
+	family, winsFrom := p.libraryFamily(options)
+	if family == "" {
+		return own
+	}
+	library := []variant{{"cublas", func() Plan { return p.byLibrary(family) }}}
+	if p.rows > 1 && p.out[0].Shape.Len()*p.depth >= winsFrom {
+		return slices.Concat(library, own)
+	}
+	return slices.Concat(own, library)
 }
 
-func (p product) byTiles() Plan {
-	t := newTiling(p.batch, p.rows, p.columns, p.depth)
+func (p product) module() Module {
+	return Module{"output tiles matmul", defineElement(p.in[0].DType) + p.definitions() +
+		"constexpr bool TRANS_A = " + strconv.FormatBool(p.transA) + ", TRANS_B = " + strconv.FormatBool(p.transB) + ";\n"}
+}
+
+func (p product) byTiles(t tiling) Plan {
 	return Plan{
 		Family:      FamilyMatMul,
 		Utilization: t.utilization(),
+		Module:      p.module(),
 		Scratch:     t.scratch(),
 		Launches:    t.launch("matmul").output(p.formula).buffers(0, 1).tiling(t).walk(p.batches).alone(),
 	}
 }
 
-const matVecThreads = 256
+const (
+	matVecThreads      = 256
+	minStrip, maxStrip = matVecThreads / warp, 4 * warp // columns of a block
+)
 
-func (p product) byRows() Plan {
-	width := matVecThreads / warp
-	blocks := func() int { return p.batch * p.rows * ceilDiv(p.columns, width) }
-	for !p.transB && width < 4*warp && blocks() >= 2*multiprocessors {
-		width *= 2 // Wider strips read memory in longer runs.
+func (p product) strips(width int) int { return p.batch * p.rows * ceilDiv(p.columns, width) }
+
+func (p product) rowVariants() []variant {
+	widths := []int{minStrip}
+	if !p.transB {
+		width := minStrip
+		for width < maxStrip && p.strips(width) >= 2*multiprocessors {
+			width *= 2 // Wider strips read memory in longer runs.
+		}
+		widths = []int{width, max(width/2, minStrip), min(2*width, maxStrip), min(4*width, maxStrip)}
 	}
-	return Plan{
-		Family: FamilyMatVec,
-		Launches: launch("matvec", blocks(), matVecThreads).output(p.formula).buffers(0, 1).
-			ints(p.columns, p.depth, width).divisors(p.rows, ceilDiv(p.columns, width)).walk(p.batches).alone(),
-	}
+	return numbered("strips-", widths, func(width int) Plan {
+		return Plan{
+			Family: FamilyMatVec,
+			Module: p.module(),
+			Launches: launch("matvec", p.strips(width), matVecThreads).output(p.formula).buffers(0, 1).
+				ints(p.columns, p.depth, width).divisors(p.rows, ceilDiv(p.columns, width)).walk(p.batches).alone(),
+		}
+	})
 }
 
 // The multiply-adds from which cuBLAS wins, although its epilogue is a second kernel. Tensor cores win sooner.
 const libraryFMAs, tensorCoreFMAs = 1 << 29, 1 << 25
 
-// libraryFamily returns the family of a product that cuBLAS should run, or else nothing.
-func (p product) libraryFamily(options Options) string {
-	if !options.Library || p.rows == 1 || len(p.batches.sizes) > 1 {
-		return ""
+// libraryFamily returns the family of a product that cuBLAS can run, or else nothing, and the size from which it should.
+func (p product) libraryFamily(options Options) (family string, winsFrom int) {
+	switch dtype := p.in[0].DType; {
+	case !options.Library || len(p.batches.sizes) > 1 || p.out[0].Shape.Len()*p.depth == 0:
+	case dtype == ir.Float16:
+		return FamilyFloat16, tensorCoreFMAs
+	case dtype == ir.Float32 && options.TF32:
+		return FamilyTF32, tensorCoreFMAs
+	case dtype == ir.Float32:
+		return FamilyLibrary, libraryFMAs
 	}
-	switch dtype, fmas := p.in[0].DType, p.out[0].Shape.Len()*p.depth; {
-	case dtype == ir.Float16 && fmas >= tensorCoreFMAs:
-		return FamilyFloat16
-	case dtype == ir.Float32 && options.TF32 && fmas >= tensorCoreFMAs:
-		return FamilyTF32
-	case dtype == ir.Float32 && fmas >= libraryFMAs:
-		return FamilyLibrary
-	}
-	return ""
+	return "", 0
 }
 
 // cuBLAS uses its workspace for partial results, so a small product gets less than the most that it can use.
@@ -107,7 +126,7 @@ func (p product) byLibrary(family string) Plan {
 	if dtype == ir.Float16 {
 		call.Gemm.Type = cublas.Float16
 	}
-	plan := Plan{Family: family, Product: call, Scratch: call.Workspace}
+	plan := Plan{Family: family, Module: p.module(), Product: call, Scratch: call.Workspace}
 	if len(p.Steps) > 0 {
 		call.Result, call.Offset = Scratch, call.Workspace
 		plan.Scratch += count * dtype.Size()

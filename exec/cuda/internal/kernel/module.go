@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"crypto/sha256"
 	"embed"
 	"fmt"
 	"strings"
@@ -11,6 +12,20 @@ import (
 
 //go:embed cu/*.cu
 var files embed.FS
+
+// launchRevision goes up when a change to this package's Go code changes the speed of kernels.
+const launchRevision = 1
+
+// Version tells these kernels from those of any other build.
+func Version() string {
+	hash := sha256.New()
+	entries, _ := files.ReadDir("cu") // They are embedded.
+	for _, entry := range entries {
+		text, _ := files.ReadFile("cu/" + entry.Name())
+		hash.Write(text)
+	}
+	return fmt.Sprintf("%d.%x", launchRevision, hash.Sum(nil)[:4])
+}
 
 // Module is a unit of compilation. Equal modules have equal source.
 type Module struct {

@@ -6,7 +6,6 @@ package kernel
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/berth/berth/internal/cublas"
 	"github.com/berth/berth/internal/cudriver"
@@ -22,6 +21,7 @@ type Options struct {
 
 // Plan is how one node runs: its Product, if any, and then its Launches.
 type Plan struct {
+	Variant  string
 	Module   Module
 	Product  *Product
 	Launches []Launch
@@ -62,20 +62,42 @@ type Product struct {
 	Offset    int // of the result in its buffer
 }
 
-// Lower returns the plan of a node that passes [Check].
-func Lower(n *ir.Node, options Options) Plan {
-	node := operands{ir.Types(n.Inputs), ir.Types(n.Outputs)}
-	plan := node.lower(n.Op, options)
-	plan.Launches = slices.DeleteFunc(plan.Launches, func(l Launch) bool { return l.Geometry.Grid.X == 0 })
-	return plan
+// Lower returns the plan of a node that passes [Check]: the named variant if there is one, and else the default.
+func Lower(n *ir.Node, options Options, name string) Plan {
+	variants := operandsOf(n).variants(n.Op, options)
+	for _, v := range variants {
+		if v.name == name {
+			return v.lower()
+		}
+	}
+	return variants[0].lower()
+}
+
+// Variants returns every plan of a node that passes [Check], the default first.
+func Variants(n *ir.Node, options Options) (plans []Plan) {
+	for _, v := range operandsOf(n).variants(n.Op, options) {
+		plans = append(plans, v.lower())
+	}
+	return plans
+}
+
+// Threads returns the size of the blocks of the plan's main kernel, or zero if it has none of its own.
+func (p *Plan) Threads() int {
+	if p.Product != nil || len(p.Launches) == 0 {
+		return 0
+	}
+	block := p.Launches[0].Geometry.Block
+	return int(block.X * max(block.Y, 1))
 }
 
 // operands are the types of a node's inputs and outputs.
 type operands struct{ in, out []ir.Type }
 
+func operandsOf(n *ir.Node) operands { return operands{ir.Types(n.Inputs), ir.Types(n.Outputs)} }
+
 func (o operands) output(i int) Buffer { return Buffer(len(o.in) + i) }
 
-func (o operands) lower(op ir.Op, options Options) Plan {
+func (o operands) variants(op ir.Op, options Options) []variant {
 	switch op := op.(type) {
 	case core.MatMul:
 		return o.matMul(op, options)

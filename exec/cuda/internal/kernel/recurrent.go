@@ -8,6 +8,7 @@ const recurrentThreads = 128
 type recurrence struct {
 	operands
 	reverse bool
+	threads int
 }
 
 func (r recurrence) steps() int { return r.in[0].Shape[0] }
@@ -26,7 +27,7 @@ func (r recurrence) launch(kernel string, done int) *Launch {
 	if r.reverse {
 		step, direction = r.steps()-1-done, -1
 	}
-	l := launch(kernel, ceilDiv(state.Shape.Len(), recurrentThreads/warp), recurrentThreads).
+	l := launch(kernel, ceilDiv(state.Shape.Len(), r.threads/warp), r.threads).
 		pointer(0, step*r.in[0].Bytes()/r.steps()).buffers(1)
 	if done == 0 {
 		l.buffers(2)
@@ -37,23 +38,27 @@ func (r recurrence) launch(kernel string, done int) *Launch {
 		buffers(Scratch).ints(state.Shape.Len()).divisors(state.Shape[1]).endStruct()
 }
 
-func (o operands) lstm(op core.LSTM) Plan {
-	r := recurrence{o, op.Reverse}
-	plan := r.plan()
-	for done := range r.steps() {
-		plan.Launches = append(plan.Launches, *r.launch("lstm", done).pointerIf(done == 0, 3).buffers(o.output(2)))
-	}
-	return plan
+func (o operands) lstm(op core.LSTM) []variant {
+	return byThreads("steps", recurrentThreads, func(threads int) Plan {
+		r := recurrence{o, op.Reverse, threads}
+		plan := r.plan()
+		for done := range r.steps() {
+			plan.Launches = append(plan.Launches, *r.launch("lstm", done).pointerIf(done == 0, 3).buffers(o.output(2)))
+		}
+		return plan
+	})
 }
 
-func (o operands) gru(op core.GRU) Plan {
-	r := recurrence{o, op.Reverse}
-	plan := r.plan()
-	for done := range r.steps() {
-		if op.ResetFirst {
-			plan.Launches = append(plan.Launches, *r.launch("gru_reset", done))
+func (o operands) gru(op core.GRU) []variant {
+	return byThreads("steps", recurrentThreads, func(threads int) Plan {
+		r := recurrence{o, op.Reverse, threads}
+		plan := r.plan()
+		for done := range r.steps() {
+			if op.ResetFirst {
+				plan.Launches = append(plan.Launches, *r.launch("gru_reset", done))
+			}
+			plan.Launches = append(plan.Launches, *r.launch("gru", done).buffers(3).flag(op.ResetFirst))
 		}
-		plan.Launches = append(plan.Launches, *r.launch("gru", done).buffers(3).flag(op.ResetFirst))
-	}
-	return plan
+		return plan
+	})
 }

@@ -32,10 +32,24 @@ func newTiling(batch, rows, columns, depth int) tiling {
 	best := time(1)
 	for splits := 2; splits <= steps && tiles > 0 && tiles*splits <= maxSplitBlocks; splits++ {
 		if trial := time(splits) + mergeSteps + mergeStepsPerSplit*float64(splits); trial < best {
-			best, t.splits = trial, ceilDiv(steps, ceilDiv(steps, splits)) // None is left empty.
+			best, t = trial, t.split(splits)
 		}
 	}
 	return t
+}
+
+// split returns the tiling with at most so many splits: none is left empty, and all have a ticket.
+func (t tiling) split(splits int) tiling {
+	steps := max(ceilDiv(t.depth, tileStep), 1)
+	splits = max(min(splits, maxSplitBlocks/max(t.tiles(), 1)), 1)
+	t.splits = ceilDiv(steps, ceilDiv(steps, splits))
+	return t
+}
+
+// variants differ in the depth of a tile.
+func (t tiling) variants(plan func(tiling) Plan) []variant {
+	return numbered("tiles-split", []int{t.splits, 1, t.split(t.splits / 2).splits, t.split(2 * t.splits).splits},
+		func(splits int) Plan { return plan(t.split(splits)) })
 }
 
 func (t tiling) tiles() int {

@@ -19,6 +19,7 @@ struct Attention {
   int output_batch, output_head, output_row;
   int queries, keys, depth, value_depth;
   float scale;
+  int safe;
   Divisor pieces, heads, heads_per_kv;  // blocks for each head, and heads
 };
 
@@ -39,8 +40,10 @@ struct Head {
     return p.mask.data ? widen(p.mask.row_at(batch, head, query)[key * p.mask.column]) : 0;
   }
 
-  DEVICE void store(int query, int column, float value) const {
+  // Stores a weighted total, given the sum of the weights.
+  DEVICE void store(int query, int column, float total, float sum) const {
     if (column >= p.value_depth) return;
+    float value = p.safe && !(sum > 0) ? 0 : total * (1 / sum);
     p.output[batch * p.output_batch + head * p.output_head + query * p.output_row + column] = narrow<Element>(value);
   }
 };
@@ -136,10 +139,10 @@ KERNEL(THREADS, 3) attention(const Attention p) {
   }
 
   UNROLL for (int q = 0; q < 2; q++) {
-    float scale = 1 / sum_of_lanes(sums[q], LANES);
+    float sum = sum_of_lanes(sums[q], LANES);
     if (first_query + own + q >= p.queries) continue;
     UNROLL for (int i = 0; i < 4 * FOURS; i++) {
-      h.store(first_query + own + q, 4 * (lane + i / 4 * LANES) + i % 4, results[q][i / 4].at[i % 4] * scale);
+      h.store(first_query + own + q, 4 * (lane + i / 4 * LANES) + i % 4, results[q][i / 4].at[i % 4], sum);
     }
   }
 }
@@ -192,5 +195,5 @@ KERNEL(DECODE_THREADS) attention_decode(const Attention p, Divisor queries) {
   float of_team = peaks[threadIdx.x % WARP], fade = weight_of(of_team, peak_of_lanes(of_team));
   float total = 0, all = sum_of_lanes(sums[threadIdx.x % WARP] * fade);
   UNROLL for (int t = 0; t < TEAMS; t++) total += __shfl_sync(WHOLE_WARP, fade, t) * ((float*)of_teams[t])[threadIdx.x];
-  h.store(query, h.piece * DECODE_COLUMNS + threadIdx.x, total / all);
+  h.store(query, h.piece * DECODE_COLUMNS + threadIdx.x, total, all);
 }

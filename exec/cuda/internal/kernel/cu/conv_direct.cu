@@ -1,15 +1,13 @@
 // Convolutions with a thread for each result.
 
-constexpr int THREADS = 128;
-
 struct Grouping {
   Divisor filters, groups;  // filters and channels are those of one group
   unsigned channels;
 };
 
 // For groups too small to fill a tile, as in a depthwise convolution.
-KERNEL(THREADS) conv_direct(IN_PLACE Output output, const Element* input, const Element* weights, const Window window,
-                            const Grouping g, unsigned count) {
+KERNEL(ANY_THREADS) conv_direct(IN_PLACE Output output, const Element* input, const Element* weights,
+                                const Window window, const Grouping g, unsigned count) {
   unsigned rest = thread_in_grid();
   if (rest >= count) return;
   auto pending = fetch_one(output, rest);
@@ -28,8 +26,8 @@ KERNEL(THREADS) conv_direct(IN_PLACE Output output, const Element* input, const 
 }
 
 // The window's positions are those of the result, and its image is the input.
-KERNEL(THREADS) conv_transpose(IN_PLACE Output output, const Element* input, const Element* weights, const Window window,
-                               const Grouping g, unsigned count) {
+KERNEL(ANY_THREADS) conv_transpose(IN_PLACE Output output, const Element* input, const Element* weights,
+                                   const Window window, const Grouping g, unsigned count) {
   unsigned rest = thread_in_grid();
   if (rest >= count) return;
   auto pending = fetch_one(output, rest);

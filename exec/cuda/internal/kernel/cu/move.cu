@@ -1,6 +1,7 @@
 // Kernels that move data without looking at it, in units of 1, 2, 4, 8 or 16 bytes.
 
-constexpr int THREADS = 256;
+// Shows what a launch costs.
+KERNEL(WARP) idle() {}
 
 typedef Four<unsigned> Sixteen;
 
@@ -29,7 +30,7 @@ struct Transfers {
 };
 
 // Makes several small copies to or from pinned memory, one for each row of the grid. Both ends are aligned.
-KERNEL(THREADS) transfer(IN_PLACE Transfers transfers) {
+KERNEL(ANY_THREADS) transfer(IN_PLACE Transfers transfers) {
   const auto copy = transfers.at[blockIdx.y];
   unsigned i = thread_in_grid(), vectors = copy.bytes / sizeof(Sixteen);
   if (i < vectors) move_as<Sixteen>(copy.to, i, copy.from, i);
@@ -46,7 +47,7 @@ struct Parts {
 };
 
 // Joins rows of parts into rows `joined` wide, which become the starts of rows `pitch` wide.
-KERNEL(THREADS) concat(void* output, IN_PLACE Parts parts, Divisor joined, unsigned pitch, unsigned count, int unit) {
+KERNEL(ANY_THREADS) concat(void* output, IN_PLACE Parts parts, Divisor joined, unsigned pitch, unsigned count, int unit) {
   unsigned row = thread_in_grid();
   if (row >= count) return;
   unsigned column = joined.split(row);
@@ -65,7 +66,8 @@ struct Padding {
   } axes[MAX_RANK];
 };
 
-KERNEL(THREADS) pad(void* output, const void* input, const void* fill, IN_PLACE Padding padding, unsigned count, int unit) {
+KERNEL(ANY_THREADS) pad(void* output, const void* input, const void* fill, IN_PLACE Padding padding, unsigned count,
+                        int unit) {
   unsigned position = thread_in_grid(), rest = position, offset = 0, stride = 1;
   if (position >= count) return;
   bool inside = true;
@@ -93,8 +95,8 @@ struct Fault {
 };
 
 // Every kind of gather: the walk gives an offset in the data and one in the indices, which then add to the first.
-KERNEL(THREADS) gather(void* output, const void* data, const void* indices, Fault* fault, IN_PLACE Walk<2> walk,
-                       IN_PLACE Chosen chosen, unsigned count, int unit, int index_bytes) {
+KERNEL(ANY_THREADS) gather(void* output, const void* data, const void* indices, Fault* fault, IN_PLACE Walk<2> walk,
+                           IN_PLACE Chosen chosen, unsigned count, int unit, int index_bytes) {
   unsigned position = thread_in_grid();
   if (position >= count) return;
   int offsets[2];

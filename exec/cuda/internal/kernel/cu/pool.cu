@@ -1,6 +1,6 @@
 // Pools by a Reducer, with a thread for each result. With COUNT_PADDING a mean counts the padding too.
 
-KERNEL(128) pool(decltype(Reducer().result(0))* output, const Element* input, const Window window, unsigned count) {
+KERNEL(ANY_THREADS) pool(decltype(Reducer().result(0))* output, const Element* input, const Window window, unsigned count) {
   unsigned position = thread_in_grid(), channel = position;
   if (position >= count) return;
   Placed placed(window, channel);

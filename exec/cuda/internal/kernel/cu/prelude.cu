@@ -25,6 +25,7 @@ typedef unsigned uint32;
 typedef unsigned long long uint64;
 
 constexpr int WARP = 32;
+constexpr int ANY_THREADS = 256;  // the most in a block of a kernel that leaves their number to the host
 constexpr unsigned WHOLE_WARP = ~0u;
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }

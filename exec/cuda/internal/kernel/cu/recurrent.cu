@@ -1,7 +1,5 @@
 // One step of a recurrent op. A warp takes one hidden unit of one sequence.
 
-constexpr int THREADS = 128;
-
 struct Step {
   const Element* gates;      // this step's
   const Element* weights;    // R
@@ -16,7 +14,7 @@ struct Unit {
   const Step& p;
   unsigned index, sequence, unit;
 
-  DEVICE Unit(const Step& p) : p(p), index(blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP), sequence(index) {
+  DEVICE Unit(const Step& p) : p(p), index(blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP), sequence(index) {
     unit = p.hidden.split(sequence);
   }
 
@@ -47,7 +45,7 @@ struct Unit {
 };
 
 // `first_cell` is null after the first step.
-KERNEL(THREADS) lstm(const Step p, const Element* first_cell, Element* last_cell) {
+KERNEL(ANY_THREADS) lstm(const Step p, const Element* first_cell, Element* last_cell) {
   Unit u(p);
   if (u.index >= p.count) return;
   float cell = first_cell ? widen(first_cell[u.index]) : p.carried[u.index];
@@ -61,7 +59,7 @@ KERNEL(THREADS) lstm(const Step p, const Element* first_cell, Element* last_cell
 }
 
 // Goes before each step of a GRU that resets first.
-KERNEL(THREADS) gru_reset(const Step p) {
+KERNEL(ANY_THREADS) gru_reset(const Step p) {
   Unit u(p);
   if (u.index >= p.count) return;
   float reset[1] = {u.gate(3, 1)};
@@ -69,7 +67,7 @@ KERNEL(THREADS) gru_reset(const Step p) {
   if (u.stores()) p.carried[u.index] = Sigmoid(reset[0]) * widen(p.previous[u.index]);
 }
 
-KERNEL(THREADS) gru(const Step p, const Element* bias, int reset_first) {
+KERNEL(ANY_THREADS) gru(const Step p, const Element* bias, int reset_first) {
   Unit u(p);
   if (u.index >= p.count) return;
   float gates[2] = {u.gate(3, 0), u.gate(3, 1)}, recurrent[1] = {widen(bias[u.unit])};
