@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"time"
 )
 
 // DefaultCapacity is the number of executables that a [Cache] keeps unless told otherwise.
@@ -45,6 +46,8 @@ type Counters struct {
 	DirectRuns     int // runs without a graph, asked for or fallen back to
 	Fallbacks      int // captures or instantiations that failed
 	Entries        int // keys held now
+
+	Submitting time.Duration // the host's time in launching graphs and direct work, without recording or waiting
 
 	Refusals     map[UpdateResult]int // refused updates by reason
 	LastRefusal  UpdateResultInfo     // meaningful if there are refusals
@@ -126,12 +129,16 @@ func (c *Cache[K]) launch(work Work[K]) error {
 }
 
 func (c *Cache[K]) launchDirectly(work Work[K]) error {
+	defer c.submittedSince(time.Now())
 	c.counters.DirectRuns++
 	return work.Record(&c.direct)
 }
 
+func (c *Cache[K]) submittedSince(start time.Time) { c.counters.Submitting += time.Since(start) }
+
 // launchEntry counts a launch that works. An executable that fails to launch is not trusted again.
 func (c *Cache[K]) launchEntry(held *entry[K], counter *int) error {
+	defer c.submittedSince(time.Now())
 	if err := held.executable.launch(); err != nil {
 		return errors.Join(err, c.drop(held))
 	}

@@ -104,7 +104,9 @@ func TestDirectWork(t *testing.T) {
 	cache, work := f.newCache(0), f.work(job{3, 2})
 	work.Direct = true
 	f.runWork(cache, work)
-	assert.Equal(t, capture.Counters{DirectRuns: 1, Refusals: map[capture.UpdateResult]int{}}, cache.Counters())
+	got := cache.Counters()
+	assert.Positive(t, got.Submitting)
+	assert.Equal(t, capture.Counters{DirectRuns: 1, Submitting: got.Submitting, Refusals: map[capture.UpdateResult]int{}}, got)
 	f.checkTotal()
 }
 

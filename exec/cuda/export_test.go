@@ -5,3 +5,5 @@ func Serial(o Options) Options {
 	o.serial = true
 	return o
 }
+
+var WithoutEvents = withoutEvents

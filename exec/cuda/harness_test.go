@@ -66,6 +66,18 @@ func everything(b *irtest.Builder) *whole {
 	return wholeOf(b, outputs...)
 }
 
+// keepOnDevice makes the inputs and outputs resident, so that the region has nothing to copy.
+func (w *whole) keepOnDevice(t testing.TB, session exec.Session) {
+	region := w.program.Regions[0]
+	w.program.Resident, region.Imports, region.Exports = slices.Concat(region.Imports, region.Exports), nil, nil
+	for _, v := range w.program.Resident {
+		block, err := session.Alloc(v.Bytes())
+		require.NoError(t, err)
+		require.NoError(t, block.Write(w.frame.Host[v.ID]))
+		w.frame.Device[v.ID] = block
+	}
+}
+
 func (w *whole) compile(t testing.TB, session exec.Session) exec.Compiled {
 	compiled, err := session.Compile(t.Context(), w.program)
 	require.NoError(t, err)
@@ -90,6 +102,9 @@ func (w *whole) compare(t testing.TB, want []*ir.Tensor) {
 	t.Helper()
 	for i, output := range w.Graph.Outputs {
 		got := &ir.Tensor{Type: output.Value.Type, Data: w.frame.Host[output.Value.ID]}
+		if block := w.frame.Device[output.Value.ID]; block != nil {
+			require.NoError(t, block.Read(got.Data))
+		}
 		n := output.Value.Producer
 		require.NoError(t, irtest.Compare(got, want[i]), "%s of %v", n.Op.Name(), ir.Types(n.Inputs))
 	}

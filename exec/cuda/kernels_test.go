@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/berth/berth/exec/cuda"
 	"github.com/berth/berth/internal/cudatest"
 	"github.com/berth/berth/internal/irtest"
@@ -116,4 +118,35 @@ func TestLargeShapes(t *testing.T) {
 			w.check(t, w.compile(t, open(t, cuda.Options{})), 2)
 		})
 	}
+}
+
+// lastRows makes rows×65,536 values in several ways, and keeps the last row of each, which is the same for any rows.
+func lastRows(rows int) *whole {
+	const columns = 1 << 16
+	b := irtest.NewBuilder(1)
+	across, last := b.Random(ir.Int8, 1, columns), b.Input(irtest.Tensor(ir.Int64, ir.Shape{1}, -1))
+	down := irtest.Tensor(ir.Int8, ir.Shape{rows, 1}, append(make([]float64, rows-1), 3)...)
+	half := func(t *ir.Tensor) *ir.Value { return b.Input(irtest.Cast(t, ir.Float16)) }
+	product := b.Apply(core.MatMul{}, half(down), half(across))
+	outputs := []*ir.Value{b.Apply(core.Gather{}, product, last)}
+	for _, op := range []ir.Primitive{core.Neg, core.Softmax{Axis: 1}} {
+		product = b.Apply(op, product)
+		outputs = append(outputs, b.Apply(core.Gather{}, product, last))
+	}
+	return wholeOf(b, outputs...)
+}
+
+// The stand-in would take minutes over offsets near 2³¹, so it checks only the test itself.
+func TestLargestOffsets(t *testing.T) {
+	rows := 31_700
+	if device := detected(t); cudatest.OnStandIn() {
+		rows = 5
+	} else if device.Memory < 14<<30 {
+		t.Skip("needs 14 GiB")
+	}
+	small, large := lastRows(1), lastRows(rows)
+	want, err := irtest.Interpret(small.Graph, small.Feed)
+	require.NoError(t, err)
+	require.NoError(t, large.compile(t, open(t, cuda.Options{NoCuBLAS: true})).Run(t.Context(), 0, large.frame))
+	large.compare(t, want)
 }

@@ -111,3 +111,16 @@ func TestBlockLongerThanStaging(t *testing.T) {
 	require.NoError(t, block.Read(back))
 	assert.True(t, bytes.Equal(data, back))
 }
+
+func TestCopyNodesDoNotOutliveTheirMemory(t *testing.T) {
+	session := open(t, cuda.Options{})
+	negation := func(elements int) *whole {
+		b := irtest.NewBuilder(1)
+		return wholeOf(b, b.Apply(core.Neg, floats(b, elements)))
+	}
+	for _, elements := range []int{300_000, 300_001, 600_000} { // The last outgrows the arena and the staging.
+		w := negation(elements)
+		w.check(t, w.compile(t, session), 1)
+	}
+	assertCounters(t, map[string]int64{"instantiations": 2, "updates": 1}, session.Counters())
+}

@@ -39,7 +39,7 @@ func (p *program) Profile(ctx context.Context, index int, frame *exec.Frame) ([]
 		return nil, err
 	}
 	work := capture.Work[binding]{
-		Family: fmt.Sprintf("%p %s", r, r.libraryCalls), // The graphs of two regions have little in common.
+		Family: r.libraryCalls,
 		Record: func(recorder *capture.Recorder) error { return p.recordLaps(recorder, tasks) },
 	}
 	if err := p.run(index, frame, s.stopwatch.cache, work); err != nil {

@@ -1,6 +1,8 @@
 package cuda_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec/cuda"
+	"github.com/berth/berth/internal/cublas"
 	"github.com/berth/berth/internal/cudatest"
 	"github.com/berth/berth/internal/cudriver"
 	"github.com/berth/berth/internal/irtest"
@@ -51,20 +54,25 @@ func TestEstimateFollowsTheKernel(t *testing.T) {
 	for _, c := range []struct {
 		sample
 		options cuda.Options
+		family  string
 		time    int64
 		scratch bool
 	}{
-		{sample: matMulSample(ir.Float32, 1, 512, 512), time: 100},
-		{sample: matMulSample(ir.Float32, 512, 32, 512), time: 200},
-		{sample: matMulSample(ir.Float32, 64, 4096, 64), time: 200, scratch: true},
-		{sample: matMulSample(ir.Float16, 1024, 64, 1024), time: 300 + 10, scratch: true},
-		{sample: matMulSample(ir.Float16, 1024, 64, 1024), options: cuda.Options{NoCuBLAS: true}, time: 200},
-		{sample: matMulSample(ir.Float32, 1024, 64, 1024), options: cuda.Options{TF32: true}, time: 400 + 10, scratch: true},
-		{sample: lstmSample(7, 1, 16), time: 7 * 10, scratch: true},
+		{sample: matMulSample(ir.Float32, 1, 512, 512), family: "matvec", time: 100},
+		{sample: matMulSample(ir.Float32, 512, 32, 512), family: "matmul", time: 200},
+		{sample: matMulSample(ir.Float32, 64, 4096, 64), family: "matmul", time: 200, scratch: true},
+		{sample: matMulSample(ir.Float16, 1024, 64, 1024), family: "matmul.float16", time: 300 + 10, scratch: true},
+		{sample: matMulSample(ir.Float16, 1024, 64, 1024), options: cuda.Options{NoCuBLAS: true}, family: "matmul", time: 200},
+		{
+			sample: matMulSample(ir.Float32, 1024, 64, 1024), options: cuda.Options{TF32: true},
+			family: "matmul.tf32", time: 400 + 10, scratch: true,
+		},
+		{sample: lstmSample(7, 1, 16), family: "recurrent", time: 7 * 10, scratch: true},
 	} {
 		estimate, err := cuda.New(c.options).Estimate(c.node(t), device)
 		require.NoError(t, err)
 		assert.Equal(t, c.time+roundedUp, estimate.Cost.PerRun.Execution, "%v", c.sample)
+		assert.Equal(t, c.family, estimate.Family)
 		assert.Equal(t, c.scratch, estimate.Workspace > 0, "%v", c.sample)
 	}
 }
@@ -98,11 +106,33 @@ func TestDetect(t *testing.T) {
 	require.ErrorContains(t, err, "needs NVRTC")
 }
 
+func TestBuildSaysWhetherCuBLASIsThere(t *testing.T) {
+	cudatest.BLAS(t)
+	with := detected(t)
+	t.Setenv(cublas.Setting, t.TempDir())
+	without := detected(t)
+	assert.Regexp(t, `^kernels \d+\.[0-9a-f]{8}, CUDA 1\d\.\d+, NVRTC 1\d\.\d+, cuBLAS 1\d\.\d+$`, with.Build)
+	assert.NotEqual(t, with.Build, without.Build)
+	for device, family := range map[*costmodel.Device]string{with: "matmul.library", without: "matmul"} {
+		estimate, err := cuda.New(cuda.Options{}).Estimate(matMulSample(ir.Float32, 1024, 1024, 1024).node(t), device)
+		require.NoError(t, err)
+		assert.Equal(t, family, estimate.Family)
+	}
+}
+
 func TestKernelsAreCachedOnDisk(t *testing.T) {
-	options, w := cuda.Options{CacheFolder: t.TempDir()}, chain(3)
-	for _, compiles := range []int64{2, 0} {
+	options, w := cuda.Options{CacheFolder: t.TempDir(), Logger: quiet.Logger}, chain(3)
+	run := func(compiles int64) {
 		session := open(t, options)
 		w.check(t, w.compile(t, session), 1)
 		assertCounters(t, map[string]int64{"compiles": compiles, "modules": 2}, session.Counters())
 	}
+	run(2)
+	run(0)
+
+	entries, err := os.ReadDir(options.CacheFolder)
+	require.NoError(t, err)
+	require.NoError(t, os.Truncate(filepath.Join(options.CacheFolder, entries[0].Name()), 1000))
+	run(1)
+	run(0)
 }

@@ -237,22 +237,27 @@ func chain(kernels int) *whole {
 func TestScenarioC9(t *testing.T) {
 	for _, c := range []struct {
 		kernels     int
+		copies      bool
 		graphLaunch int64 // zero for the preset's
 		options     cuda.Options
 		captured    bool
 	}{
 		{kernels: 1},
+		{kernels: 1, copies: true, captured: true},
 		{kernels: 200, captured: true},
 		{kernels: 1, graphLaunch: 1, captured: true},
 		{kernels: 200, graphLaunch: 1e9},
 		{kernels: 200, options: cuda.Options{Direct: true}},
 	} {
-		t.Run(fmt.Sprintf("%d kernels, graph launch %d, direct %t", c.kernels, c.graphLaunch, c.options.Direct), func(t *testing.T) {
+		t.Run(fmt.Sprintf("%d kernels, copies %t, graph launch %d, direct %t", c.kernels, c.copies, c.graphLaunch, c.options.Direct), func(t *testing.T) {
 			device := presetGPU(t)
 			if c.graphLaunch != 0 {
 				device.Region.PerRun.Queue = c.graphLaunch
 			}
 			session, w := openOn(t, c.options, device), chain(c.kernels)
+			if !c.copies {
+				w.keepOnDevice(t, session)
+			}
 			w.check(t, w.compile(t, session), 3)
 			want := map[string]int64{"captures": 0, "direct_runs": 3}
 			if c.captured {

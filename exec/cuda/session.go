@@ -155,6 +155,7 @@ func addCounters(totals map[string]int64, c capture.Counters) {
 	totals["updates"] += int64(c.Updates)
 	totals["direct_runs"] += int64(c.DirectRuns)
 	totals["failed_captures"] += int64(c.Fallbacks)
+	totals["submit_ns"] += int64(c.Submitting)
 	for reason, count := range c.Refusals {
 		totals["refusals."+strings.ReplaceAll(reason.String(), " ", "_")] += int64(count)
 	}

@@ -1,0 +1,102 @@
+package cuda_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/cudriver"
+	"github.com/berth/berth/internal/irtest"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+	"github.com/berth/berth/passes"
+)
+
+const stackLayers, stackLayerBytes = 8, 128 * 128 * 4
+
+func stack(t testing.TB) *ir.Graph {
+	var source strings.Builder
+	source.WriteString("input layer0: float32[2, 128]\n")
+	for i := 1; i <= stackLayers; i++ {
+		fmt.Fprintf(&source, "const w%d: float32[128, 128] = uniform(%[1]d, -0.15, 0.15)\nlayer%[1]d = MatMul(layer%d, w%[1]d)\n", i, i-1)
+	}
+	return parse(t, source.String()+fmt.Sprint("output layer", stackLayers))
+}
+
+func TestPlanStreamsWhatDoesNotFit(t *testing.T) {
+	const limit = stackLayers / 2 * stackLayerBytes
+	g, b := stack(t), irtest.NewBuilder(1)
+	e := compileOnGPU(t, g, passes.Options{Memory: map[string]int64{"gpu0": limit}})
+	require.NoError(t, verify(t, e, g, b.Random(ir.Float32, 2, 128)))
+	before := e.Counters("gpu0")["uploaded_bytes"]
+	require.NoError(t, verify(t, e, g, b.Random(ir.Float32, 2, 128)))
+
+	assert.Equal(t, []string{"gpu0"}, devicesOf(e))
+	streamed := (e.Counters("gpu0")["uploaded_bytes"] - before) / stackLayerBytes
+	assert.Greater(t, streamed, int64(stackLayers/2))
+	assert.Less(t, streamed, int64(stackLayers), "what fits stays")
+	assert.LessOrEqual(t, e.Counters("gpu0")["peak_bytes"], int64(limit))
+	assertCounters(t, map[string]int64{"replays": 1}, e.Counters("gpu0"))
+}
+
+func TestTwoGPUsShareAModel(t *testing.T) {
+	cudatest.Open(t, 1)
+	g, b := stack(t), irtest.NewBuilder(1)
+	e := compile(t, g, passes.Options{Pins: []passes.Pin{{Glob: "*", Device: "gpu0"}, {Glob: "layer3", Device: "gpu1"}}})
+	for range 2 {
+		require.NoError(t, verify(t, e, g, b.Random(ir.Float32, 2, 128)))
+	}
+	assert.Equal(t, []string{"gpu0", "gpu1", "gpu0"}, devicesOf(e))
+	assert.EqualValues(t, 1, e.Counters("gpu1")["peak_bytes"]/stackLayerBytes, "it holds its own layer alone")
+}
+
+func TestFailover(t *testing.T) {
+	for _, failover := range []bool{false, true} {
+		t.Run(fmt.Sprint(failover), func(t *testing.T) {
+			controls, g, x := cudatest.StandIn(t), stack(t), irtest.NewBuilder(1).Random(ir.Float32, 2, 128)
+			machine, _ := passes.Detect()
+			machine.Devices[0] = slowHost(t).Devices[0]
+			e := compile(t, g, passes.Options{Machine: machine, Failover: failover})
+			require.NoError(t, verify(t, e, g, x))
+			first := devicesOf(e)
+
+			controls.FailCall("cuGraphLaunch", 1, cudriver.ErrIllegalAddress)
+			require.ErrorIs(t, verify(t, e, g, x), exec.ErrDeviceLost)
+			if !failover {
+				require.ErrorIs(t, verify(t, e, g, x), exec.ErrDeviceLost)
+				return
+			}
+			require.NoError(t, verify(t, e, g, x))
+			assert.ElementsMatch(t, []string{"gpu0", "gpu1"}, slices.Concat(first, devicesOf(e)))
+		})
+	}
+}
+
+func TestBadIndexLeavesTheStateAlone(t *testing.T) {
+	g := parse(t, `
+		input row: int64[1]
+		input total: float32[1, 2]
+		const table: float32[3, 2] = [1, 2, 10, 20, 100, 200]
+		lookup = Gather(table, row)
+		next = Add(total, lookup)
+		output next`)
+	e := compileOnGPU(t, g, passes.Options{State: map[string]string{"next": "total"}})
+	add := func(row float64) (*ir.Tensor, error) {
+		return call(t, e, g, exec.Wrap(irtest.Tensor(ir.Int64, ir.Shape{1}, row)))
+	}
+	for n := 1.0; n <= 4; n++ {
+		_, err := add(3)
+		require.ErrorIs(t, err, core.ErrIndex)
+		require.ErrorContains(t, err, `"lookup"`)
+		got, err := add(-2)
+		require.NoError(t, err)
+		require.Equal(t, []float64{10 * n, 20 * n}, irtest.Floats(got))
+	}
+	assert.Equal(t, []string{"gpu0"}, devicesOf(e))
+}
