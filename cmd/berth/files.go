@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth/berth/internal/export"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
 )
@@ -16,11 +17,32 @@ import (
 // files is the one way in which a command writes: atomically, and never over a file that it reads or has written.
 type files struct {
 	inputs  []string
+	models  []string // those not yet searched for data files, which is needed only if a target exists
 	written []string
 }
 
 // protect notes files that the command reads.
 func (f *files) protect(paths ...string) { f.inputs = append(f.inputs, paths...) }
+
+// protectModel notes a model's file and those of its weights.
+func (f *files) protectModel(path string, g *ir.Graph) {
+	f.protect(path)
+	f.protectWeights(g)
+	if !hasSuffix(path, ".berth") {
+		f.models = append(f.models, path)
+	}
+}
+
+// allInputs includes the data of ONNX initializers that no node reads, since other runtimes still want it.
+func (f *files) allInputs() []string {
+	for _, path := range f.models {
+		if model, err := export.Open(path); err == nil {
+			f.protect(model.DataFiles()...)
+		}
+	}
+	f.models = nil
+	return f.inputs
+}
 
 // protectWeights notes the files that hold a graph's constants.
 func (f *files) protectWeights(g *ir.Graph) {
@@ -62,7 +84,7 @@ func (f *files) check(targets ...string) error {
 		existing, err := os.Stat(target)
 		switch {
 		case err != nil: // there is nothing to lose
-		case isAmong(existing, f.inputs):
+		case isAmong(existing, f.allInputs()):
 			return fmt.Errorf("%s is an input, and will not be overwritten", target)
 		case isAmong(existing, f.written):
 			return fmt.Errorf("%s is named for two outputs", target)

@@ -90,8 +90,11 @@ func (s *settings) loadUnit(path string) (*passes.Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.files.protect(path)
-	s.files.protectWeights(g)
+	return s.newUnit(path, g)
+}
+
+func (s *settings) newUnit(path string, g *ir.Graph) (_ *passes.Unit, err error) {
+	s.files.protectModel(path, g)
 	if s.plan != "" {
 		s.files.protect(s.plan)
 		if s.options.Plan, err = readFile(s.plan, passes.ReadSavedPlan); err != nil {

@@ -108,6 +108,8 @@ func (s *specializer) adopt(n, parent *ir.Node) ir.Node {
 	}
 	if parent != nil {
 		source.Name, source.Pin = s.uniqueName(parent.Name+"/"+n.Name, 0), parent.Pin
+		// A branch has names of its own, which may also be in use outside it.
+		source.Sources = append([]ir.Source{{Name: source.Name, Op: source.Sources[0].Op}}, parent.Sources...)
 	} else if s.binding.Pin != nil {
 		if pin := s.binding.Pin(n.Name); pin != "" {
 			source.Pin = pin
