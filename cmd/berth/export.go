@@ -46,7 +46,7 @@ Labels are preferences, which ONNX Runtime may overrule. The plan rests on the c
 		}
 		if len(placed.Spread) > 0 {
 			fmt.Fprintf(command.ErrOrStderr(), "warning: the plan spreads %d of the model's nodes, such as %q, over several devices; "+
-				"each stays whole, where its largest piece runs\n", len(placed.Spread), placed.Spread[0])
+				"each stays whole, where its largest share runs\n", len(placed.Spread), placed.Spread[0])
 		}
 		if s.json {
 			return printJSON(command.OutOrStdout(), result)

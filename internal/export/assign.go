@@ -15,7 +15,7 @@ import (
 type Placed struct {
 	*Model
 	// Spread names the nodes, such as calls of functions, whose work the plan gives to several devices.
-	// An export keeps each whole, where its largest piece runs.
+	// An export keeps each whole, where its largest share runs.
 	Spread []string
 
 	source   *ir.Graph
@@ -26,8 +26,8 @@ type Placed struct {
 	constant map[*node]bool // those that only depend on initializers
 }
 
-// claim is a planned node that does some of the work of one of the model's.
-type claim struct {
+// A share is the part that a planned node takes in the work of one of the model's.
+type share struct {
 	region int
 	work   int64
 	leads  bool // it is named after that node, which was not merely fused into it
@@ -45,9 +45,7 @@ func (m *Model) Place(source *ir.Graph, u *passes.Unit) *Placed {
 	if len(p.devices) == 0 {
 		p.devices = []string{p.host}
 	}
-	claims := p.claims(u)
-	p.pullForward(claims)
-	p.pushBack(claims)
+	p.followInputs(p.choose(p.shares(u)))
 	p.settleTheRest()
 	return p
 }
@@ -71,72 +69,81 @@ func (p *Placed) owners() map[string]*node {
 	return owners
 }
 
-// claims returns the largest piece of each node that has work left after folding.
-func (p *Placed) claims(u *passes.Unit) map[*node]claim {
+// shares returns those of each node that has work left after folding.
+func (p *Placed) shares(u *passes.Unit) map[*node][]share {
 	owners, planned := p.owners(), lo.KeyBy(u.Graph.Nodes, func(n *ir.Node) string { return n.Name })
-	claims, spread := map[*node]claim{}, map[*node]bool{}
+	shares := map[*node][]share{}
 	for region, r := range u.Plan.Regions {
 		for _, name := range r.Nodes {
 			n := planned[name]
 			for i, source := range n.Sources {
-				owner := owners[source.Name]
-				if owner == nil {
-					continue
-				}
-				earlier, seen := claims[owner]
-				if seen && p.devices[earlier.region] != r.Device && !spread[owner] {
-					p.Spread, spread[owner] = append(p.Spread, owner.String()), true
-				}
-				if work := n.Work.Total(ir.FMA) + n.Work.BytesWritten; !seen || work > earlier.work {
-					claims[owner] = claim{region, work, i == 0}
+				if owner := owners[source.Name]; owner != nil {
+					shares[owner] = append(shares[owner], share{region, n.Work.Total(ir.FMA) + n.Work.BytesWritten, i == 0})
 				}
 			}
 		}
 	}
-	return claims
+	for _, n := range p.nodes {
+		if len(lo.UniqBy(shares[n], func(s share) string { return p.devices[s.region] })) > 1 {
+			p.Spread = append(p.Spread, n.String())
+		}
+	}
+	return shares
 }
 
 func (n *node) String() string {
 	return lo.CoalesceOrEmpty(n.fields.text(nodeName), lo.FirstOrEmpty(n.outputs))
 }
 
-// pullForward brings a node that was fused into several readers to the first of them.
-func (p *Placed) pullForward(claims map[*node]claim) {
-	needed := map[*node]int{}
-	for _, n := range slices.Backward(p.nodes) {
-		by := lo.ValueOr(needed, n, math.MaxInt)
-		if c, claimed := claims[n]; claimed {
-			if !c.leads {
-				c.region = min(c.region, by)
-			}
-			claims[n], by = c, c.region
-		}
-		for _, maker := range p.makersOf(n.inputs) {
-			needed[maker] = min(lo.ValueOr(needed, maker, math.MaxInt), by)
-		}
-	}
+// readsOnlyShape reports whether n's input need not have been computed for berth to know n's output.
+func (n *node) readsOnlyShape() bool {
+	operator := n.fields.text(nodeOperator)
+	return operator == "Shape" || operator == "Size"
 }
 
-// pushBack puts each node after its inputs. One without work follows its last input, so that of a large tensor only the
-// shape travels. One with work may wait for shape arithmetic that berth folded away, in its device's next region.
-func (p *Placed) pushBack(claims map[*node]claim) {
+// choose returns the region of each node's largest share, among those that come in time for its readers.
+// A node that was fused into several readers may have none that does, and then counts as having no work.
+func (p *Placed) choose(shares map[*node][]share) map[*node]int {
+	chosen, needed := map[*node]int{}, map[*node]int{}
+	for _, n := range slices.Backward(p.nodes) {
+		by := lo.ValueOr(needed, n, math.MaxInt)
+		options := lo.Filter(shares[n], func(s share, _ int) bool { return s.region <= by })
+		if len(options) == 0 {
+			options = lo.Filter(shares[n], func(s share, _ int) bool { return s.leads })
+		}
+		if len(options) > 0 {
+			by = lo.MaxBy(options, func(a, b share) bool { return a.work > b.work }).region
+			chosen[n] = by
+		}
+		for _, maker := range p.makersOf(n.inputs) {
+			if !n.readsOnlyShape() {
+				needed[maker] = min(lo.ValueOr(needed, maker, math.MaxInt), by)
+			}
+		}
+	}
+	return chosen
+}
+
+// followInputs puts each node after its inputs. One without work joins its last input, so that of a large tensor only
+// the shape travels. One with work may have to wait for shape arithmetic that berth folded, until its device's next region.
+func (p *Placed) followInputs(chosen map[*node]int) {
 	for _, n := range p.nodes {
-		region := anywhere
+		own, works := chosen[n]
+		p.constant[n] = !works && lo.EveryBy(n.inputs, func(name string) bool {
+			return lo.HasKey(p.initializers, name) || p.constant[p.makers[name]]
+		})
+		region := lo.Ternary(n.readsOnlyShape() && !p.constant[n], 0, anywhere)
 		for _, maker := range p.makersOf(n.inputs) {
 			region = max(region, p.region[maker])
 		}
-		c, claimed := claims[n]
-		if claimed {
-			for region = max(region, c.region); p.devices[region] != p.devices[c.region]; {
+		if works {
+			for region = max(region, own); p.devices[region] != p.devices[own]; {
 				if region++; region == len(p.devices) {
-					p.devices = append(p.devices, p.devices[c.region])
+					p.devices = append(p.devices, p.devices[own])
 				}
 			}
 		}
 		p.region[n] = region
-		p.constant[n] = !claimed && lo.EveryBy(n.inputs, func(name string) bool {
-			return lo.HasKey(p.initializers, name) || p.constant[p.makers[name]]
-		})
 	}
 }
 

@@ -14,7 +14,7 @@ const (
 	graphNode, graphName, graphInitializer  = 1, 2, 5
 	graphInput, graphOutput, graphValueInfo = 11, 12, 13
 
-	nodeInput, nodeOutput, nodeName, nodeAttribute, nodeMetadata = 1, 2, 3, 5, 9
+	nodeInput, nodeOutput, nodeName, nodeOperator, nodeAttribute, nodeMetadata = 1, 2, 3, 4, 5, 9
 
 	attributeGraph, attributeGraphs = 6, 11
 

@@ -24,6 +24,9 @@ func Shared(t testing.TB, path ...string) string { return under(t, "BERTH_SHARED
 // Models returns a path in the folder of materialized models that BERTH_MODELS names, or skips the test.
 func Models(t testing.TB, path ...string) string { return under(t, "BERTH_MODELS", path) }
 
+// Python returns the interpreter with onnx and onnxruntime that BERTH_PYTHON names, or skips the test.
+func Python(t testing.TB) string { return under(t, "BERTH_PYTHON", nil) }
+
 func under(t testing.TB, variable string, path []string) string {
 	t.Helper()
 	root := os.Getenv(variable)

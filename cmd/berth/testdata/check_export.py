@@ -83,7 +83,7 @@ def check(job):
     own = {(n.op_type, tuple(n.input), tuple(n.output)) for n in source.graph.node}
     for part in json.loads(Path(job["split"], "manifest.json").read_text())["parts"]:
         path = str(Path(job["split"], part["file"]))
-        onnx.checker.check_model(path, full_check=job["infer"])
+        onnx.checker.check_model(path, full_check=True)
         assert all((n.op_type, tuple(n.input), tuple(n.output)) in own for n in onnx.load(path, load_external_data=False).graph.node)
         loaded = session(path)
         assert [i.name for i in loaded.get_inputs()] == part["inputs"]
