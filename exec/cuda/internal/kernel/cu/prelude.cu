@@ -104,6 +104,23 @@ template <class T> DEVICE Four<float> widen(Four<T> four) {
   return {{widen(four.at[0]), widen(four.at[1]), widen(four.at[2]), widen(four.at[3])}};
 }
 
+// Four neighbours as they came from memory. Taking 16-bit ones apart on arrival would wait for the read, and
+// double their registers.
+template <class T> struct alignas(Four<T>) Packed {
+  unsigned words[sizeof(T)];
+
+  static DEVICE Packed of(Four<T> four) {
+    Packed packed;
+    memcpy(&packed, &four, sizeof packed);
+    return packed;
+  }
+  DEVICE Four<float> widened() const {
+    Four<T> four;
+    memcpy(&four, this, sizeof four);
+    return widen(four);
+  }
+};
+
 DEVICE Four<float>& four_at(float* first) { return *(Four<float>*)first; }
 
 DEVICE float add_dot(float sum, Four<float> a, Four<float> b) {

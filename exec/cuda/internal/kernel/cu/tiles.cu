@@ -41,7 +41,7 @@ DEVICE int panel_at(int slice, int across) { return slice * SLICE_STEP * TILE + 
 struct AlongDepth {
   const Element* next;
   bool vector;
-  Four<Element> held[2];
+  Packed<Element> held[2];
 
   DEVICE AlongDepth(const Element* matrix, int first, int extent, int from, int depth)
       : next(matrix + (lesser(first + across(), extent - 1) * depth + from + slice() * SLICE_STEP)),
@@ -51,15 +51,16 @@ struct AlongDepth {
 
   DEVICE void read(int left) {
     if (vector && left >= STEP) {
-      UNROLL for (int i = 0; i < 2; i++) held[i] = ((const Four<Element>*)next)[i];
+      UNROLL for (int i = 0; i < 2; i++) held[i] = ((const Packed<Element>*)next)[i];
     } else {
-      UNROLL for (int i = 0; i < 2; i++) held[i] = load_four(next + 4 * i, left - slice() * SLICE_STEP - 4 * i, false);
+      left -= slice() * SLICE_STEP;
+      UNROLL for (int i = 0; i < 2; i++) held[i] = Packed<Element>::of(load_four(next + 4 * i, left - 4 * i, false));
     }
     next += STEP;
   }
   DEVICE void put(float* panel) const {
     panel += panel_at(slice(), across());
-    UNROLL for (int k = 0; k < SLICE_STEP; k++) panel[k * TILE] = widen(held[k / 4].at[k % 4]);
+    UNROLL for (int k = 0; k < SLICE_STEP; k++) panel[k * TILE] = held[k / 4].widened().at[k % 4];
   }
 };
 
@@ -67,7 +68,7 @@ struct AlongDepth {
 struct AcrossDepth {
   const Element* next;
   int pitch, count;
-  Four<Element> held[2];
+  Packed<Element> held[2];
 
   DEVICE AcrossDepth(const Element* matrix, int first, int extent, int from, int) : pitch(extent) {
     int column = lesser(first + across(), (extent - 1) & ~3);
@@ -79,15 +80,17 @@ struct AcrossDepth {
 
   DEVICE void read(int left) {
     if (pitch % 4 == 0 && left >= STEP) {
-      UNROLL for (int i = 0; i < 2; i++) held[i] = *(const Four<Element>*)(next + i * pitch);
+      UNROLL for (int i = 0; i < 2; i++) held[i] = *(const Packed<Element>*)(next + i * pitch);
     } else {
-      UNROLL for (int i = 0; i < 2; i++) held[i] = load_four(next + i * pitch, down() + i < left ? count : 0, false);
+      UNROLL for (int i = 0; i < 2; i++) {
+        held[i] = Packed<Element>::of(load_four(next + i * pitch, down() + i < left ? count : 0, false));
+      }
     }
     next += (int64)STEP * pitch;
   }
   DEVICE void put(float* panel) const {
     panel += panel_at(down() / SLICE_STEP, across()) + down() % SLICE_STEP * TILE;
-    UNROLL for (int i = 0; i < 2; i++) four_at(panel + i * TILE) = widen(held[i]);
+    UNROLL for (int i = 0; i < 2; i++) four_at(panel + i * TILE) = held[i].widened();
   }
 };
 
