@@ -3,6 +3,7 @@ package costmodel
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/berth/berth/ir"
@@ -27,9 +28,18 @@ type Device struct {
 	// per second at which weights are packed. Zero means free.
 	AllocationRate float64 `json:"allocation_bytes_per_second,omitempty"`
 	PrepareRate    float64 `json:"prepare_bytes_per_second,omitempty"`
+	// Caches says how much faster than from main memory a working set is read, from the smallest size up.
+	Caches []Cache `json:"caches,omitempty"`
 	// Kernels has the rates of each family of kernels, as its provider names them. A family such as
 	// "matmul.float16" that is not listed falls back to "matmul", and then to "default".
 	Kernels map[string]Rates `json:"kernels"`
+}
+
+// Cache is a point on a device's curve of bandwidth against working set. The curve is straight between
+// points on a logarithmic scale, and level beyond them.
+type Cache struct {
+	Bytes   int64   `json:"bytes"`
+	Speedup float64 `json:"speedup"`
 }
 
 // DefaultFamily is the entry of [Device.Kernels] that every device has.
@@ -40,7 +50,7 @@ type Rates struct {
 	Compile        int64   `json:"compile_ns,omitempty"`  // once per node
 	Overhead       int64   `json:"overhead_ns,omitempty"` // per run, however small the node
 	FMAPerSecond   float64 `json:"fma_per_second"`
-	BytesPerSecond float64 `json:"bytes_per_second"`
+	BytesPerSecond float64 `json:"bytes_per_second"` // of main memory
 }
 
 // A division takes about as long as this many multiply-adds, on both CPUs and GPUs.
@@ -52,7 +62,8 @@ type Source string
 // The sources of figures.
 const (
 	Prior      Source = "prior"      // data sheets and rules of thumb
-	Calibrated Source = "calibrated" // measured on such hardware
+	Calibrated Source = "calibrated" // measured on such hardware, with synthetic shapes
+	Profiled   Source = "profiled"   // measured in runs of this very model; no device has this source
 )
 
 // Confidence says how far an estimate can be trusted.
@@ -93,7 +104,9 @@ func (d *Device) Rates(family string) Rates {
 func (d *Device) Estimate(family string, work ir.Work, preparedBytes int64) (Estimate, error) {
 	rates := d.Rates(family)
 	operations := float64(work.Total(ir.FMA)) + fmasPerDiv*float64(work.Total(ir.Div))
-	bytes := float64(work.BytesRead) + float64(work.BytesWritten)
+	stored := float64(work.BytesStored)
+	fresh := float64(work.BytesRead) - stored + float64(work.BytesWritten)
+	bytes := stored/d.speedup(float64(work.WorkingSet)) + fresh/d.speedup(fresh)
 	execution := float64(rates.Overhead) + max(nanoseconds(operations, rates.FMAPerSecond), nanoseconds(bytes, rates.BytesPerSecond))
 	compile := float64(rates.Compile) + nanoseconds(float64(preparedBytes), d.PrepareRate)
 	allocation := nanoseconds(float64(work.BytesWritten), d.AllocationRate)
@@ -109,6 +122,30 @@ func (d *Device) Estimate(family string, work ir.Work, preparedBytes int64) (Est
 		Source:     d.Source,
 		Confidence: d.Confidence,
 	}, nil
+}
+
+func (d *Device) speedup(workingSet float64) float64 {
+	next := slices.IndexFunc(d.Caches, func(c Cache) bool { return float64(c.Bytes) >= workingSet })
+	switch {
+	case len(d.Caches) == 0:
+		return 1
+	case next < 0:
+		return d.Caches[len(d.Caches)-1].Speedup
+	case next == 0:
+		return d.Caches[0].Speedup
+	}
+	low, high := d.Caches[next-1], d.Caches[next]
+	along := math.Log(workingSet/float64(low.Bytes)) / math.Log(float64(high.Bytes)/float64(low.Bytes))
+	return low.Speedup * math.Pow(high.Speedup/low.Speedup, along)
+}
+
+// Identity names all that measurements of d depend on: its kind, hardware, kernels and threads.
+func (d *Device) Identity() string {
+	identity := fmt.Sprintf("%s %q, build %q", d.Kind, d.Model, d.Build)
+	if d.Threads > 0 {
+		identity += fmt.Sprintf(", threads %d", d.Threads)
+	}
+	return identity
 }
 
 func nanoseconds(amount, perSecond float64) float64 {

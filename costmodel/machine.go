@@ -151,6 +151,11 @@ func (d *Device) check() error {
 	if _, err := d.Region.Total(1); err != nil {
 		return fmt.Errorf("region: %w", err)
 	}
+	for i, c := range d.Caches {
+		if c.Bytes <= 0 || !(c.Speedup > 0) || i > 0 && c.Bytes <= d.Caches[i-1].Bytes {
+			return fmt.Errorf("caches %d: bytes must be positive and rising, and speedup positive", i)
+		}
+	}
 	for _, family := range slices.Sorted(maps.Keys(d.Kernels)) {
 		if r := d.Kernels[family]; r.Compile < 0 || r.Overhead < 0 || !(r.FMAPerSecond > 0 && r.BytesPerSecond > 0) {
 			return fmt.Errorf("kernels %q: times must not be negative, and fma_per_second and bytes_per_second must be positive", family)

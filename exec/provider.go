@@ -56,7 +56,8 @@ type Session interface {
 	Compile(ctx context.Context, p *Program) (Compiled, error)
 	// Alloc returns device memory that outlives runs. It is not called on the host.
 	Alloc(bytes int) (Memory, error)
-	// Counters returns running totals by name, such as "replays".
+	// Counters returns running totals by name, such as "replays". Calibration takes "submit_ns", if there
+	// is one, for the host's time spent launching work, and the rest of a region's fixed cost for waiting.
 	Counters() map[string]int64
 	Close() error
 }

@@ -49,6 +49,9 @@ type Work struct {
 	Contraction  int64 // the FMAs that belong to convolutions, matrix products and attention
 	BytesRead    int64
 	BytesWritten int64
+	// BytesStored is the part of BytesRead that no node made: constants and inputs. WorkingSet is all such bytes of the
+	// graph, which decides the cache that they come from. Annotating sets both.
+	BytesStored, WorkingSet int64
 }
 
 // Count adds the product of factors to the count of a kind and type, and returns the product.
@@ -72,6 +75,7 @@ func (w *Work) Add(v Work) {
 	w.Contraction = saturatingAdd(w.Contraction, v.Contraction)
 	w.BytesRead = saturatingAdd(w.BytesRead, v.BytesRead)
 	w.BytesWritten = saturatingAdd(w.BytesWritten, v.BytesWritten)
+	w.BytesStored, w.WorkingSet = saturatingAdd(w.BytesStored, v.BytesStored), max(w.WorkingSet, v.WorkingSet)
 }
 
 // Total returns the count of a kind over all datum types.

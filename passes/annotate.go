@@ -6,6 +6,7 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/ir"
 )
 
@@ -26,6 +27,7 @@ func annotate(_ context.Context, u *Unit) error {
 			}
 		}
 	}
+	workload.SetWorkingSet(u.Graph.Nodes)
 	return nil
 }
 

@@ -49,7 +49,7 @@ func (provider) Check(n *ir.Node) error {
 }
 
 func (provider) Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate, error) {
-	return d.Estimate(family(n), n.Work, packedBytes(n))
+	return estimate(n, d)
 }
 
 func (provider) Footprint(p *exec.Program, d *costmodel.Device) (int64, error) {

@@ -1,0 +1,64 @@
+// Package workload describes what the time of a node depends on, apart from the device.
+package workload
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/berth/berth/ir"
+)
+
+// SetWorkingSet completes the counts of nodes that run together with BytesStored and WorkingSet.
+func SetWorkingSet(nodes []*ir.Node) {
+	var total int64
+	unread := map[*ir.Value]int64{}
+	for _, n := range nodes {
+		left := n.Work.BytesRead // a lookup reads all of its indices, and the rest from its table
+		for _, v := range n.Inputs {
+			if v != nil && v.Storage().Producer != nil {
+				left = max(left-int64(v.Bytes()), 0)
+			}
+		}
+		n.Work.BytesStored = 0
+		for _, v := range n.Inputs {
+			if v == nil || v.Storage().Producer != nil {
+				continue
+			}
+			fresh, seen := unread[v.Storage()]
+			if !seen {
+				fresh = int64(v.Bytes())
+			}
+			read := min(left, int64(v.Bytes()))
+			left, n.Work.BytesStored = left-read, n.Work.BytesStored+read
+			total, unread[v.Storage()] = total+min(read, fresh), fresh-min(read, fresh)
+		}
+	}
+	for _, n := range nodes {
+		n.Work.WorkingSet = total
+	}
+}
+
+// Key is equal for nodes that take the same time, in any process.
+func Key(n *ir.Node) string {
+	var key strings.Builder
+	fmt.Fprintf(&key, "%s of %d", n.Op.Name(), n.Work.WorkingSet)
+	if !n.Deferred { // the op of such a node may hold whole graphs
+		fmt.Fprintf(&key, " %+v", n.Op)
+	}
+	for _, v := range n.Inputs {
+		if v != nil {
+			fmt.Fprint(&key, " ", v.Type, v.Storage().Const != nil)
+		}
+	}
+	return key.String()
+}
+
+// Digest identifies a list of nodes by their names and keys.
+func Digest(nodes []*ir.Node) string {
+	hash := sha256.New()
+	for _, n := range nodes {
+		fmt.Fprintf(hash, "%q %s\n", n.Name, Key(n))
+	}
+	return fmt.Sprintf("%.16x", hash.Sum(nil))
+}
