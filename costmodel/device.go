@@ -24,6 +24,8 @@ type Device struct {
 
 	// Region is paid for each run of consecutive nodes on the device.
 	Region Cost `json:"region,omitzero"`
+	// Launch is the nanoseconds that the host spends to launch one kernel by itself. Zero means unknown.
+	Launch int64 `json:"launch_ns,omitempty"`
 	// AllocationRate is the bytes per second at which memory is reserved, and PrepareRate the bytes
 	// per second at which weights are packed. Zero means free.
 	AllocationRate float64 `json:"allocation_bytes_per_second,omitempty"`

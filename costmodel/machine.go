@@ -22,9 +22,11 @@ const (
 
 // Machine is a host, its accelerators, and a link for every ordered pair of them.
 type Machine struct {
-	Name    string   `json:"name"`
-	Devices []Device `json:"devices"` // the first is the host
-	Links   []Link   `json:"links,omitempty"`
+	Name string `json:"name"`
+	// KernelVersion is that of the release which calibrated the machine, or zero.
+	KernelVersion int      `json:"kernel_version,omitempty"`
+	Devices       []Device `json:"devices"` // the first is the host
+	Links         []Link   `json:"links,omitempty"`
 }
 
 type machineFile struct {
@@ -143,8 +145,8 @@ func (d *Device) check() error {
 		return fmt.Errorf("source is %q, wants %q or %q", d.Source, Prior, Calibrated)
 	case d.Confidence != Low && d.Confidence != Medium && d.Confidence != High:
 		return fmt.Errorf("confidence is %q, wants %q, %q or %q", d.Confidence, Low, Medium, High)
-	case d.Index < 0 || d.Threads < 0 || d.Memory < 0 || d.AllocationRate < 0 || d.PrepareRate < 0:
-		return fmt.Errorf("index, threads, memory or a rate: %w", ErrNegative)
+	case d.Index < 0 || d.Threads < 0 || d.Memory < 0 || d.Launch < 0 || d.AllocationRate < 0 || d.PrepareRate < 0:
+		return fmt.Errorf("index, threads, memory, launch or a rate: %w", ErrNegative)
 	case !hasDefault:
 		return fmt.Errorf("kernels has no entry %q", DefaultFamily)
 	}

@@ -26,6 +26,42 @@ type Timing struct {
 	Metrics map[string]float64
 }
 
+// Span is one region of a profiled run.
+type Span struct {
+	Device string
+	// Start and Time are by the host's clock, and cover the region's copies too.
+	Start time.Time
+	Time  time.Duration
+	Nodes []Timing // none if the device's programs are not Profilers
+}
+
+// Profile is [Executable.RunBuffers], with every node timed. It takes longer than an ordinary run.
+func (e *Executable) Profile(ctx context.Context, inputs, outputs map[string]*Buffer) ([]Span, error) {
+	defer e.lock()()
+	var spans []Span
+	e.runner.spans = &spans
+	defer func() { e.runner.spans = nil }()
+	if err := e.runBuffers(ctx, inputs, outputs); err != nil {
+		return nil, err
+	}
+	return spans, nil
+}
+
+func (r *runner) profileStep(ctx context.Context, l *loaded, s step, device string) (err error) {
+	span := Span{Device: device, Start: time.Now()}
+	if profiler, ok := s.compiled.(Profiler); ok {
+		span.Nodes, err = profiler.Profile(ctx, s.region, &l.frame)
+		err = s.device.watch(err)
+	} else {
+		err = r.step(ctx, l, s)
+	}
+	if span.Time = time.Since(span.Start); s.deferred != nil {
+		span.Nodes = []Timing{{Node: s.deferred, Time: span.Time, Variant: Variant{Name: "deferred"}}}
+	}
+	*r.spans = append(*r.spans, span)
+	return err
+}
+
 // Tunable is a [Provider] with more than one way to run some nodes or regions.
 type Tunable interface {
 	// Variants lists the kernels that can run n, the default first, or nothing if there is no choice.

@@ -49,6 +49,10 @@ func (e *Executable) Run(ctx context.Context, inputs map[string]*tensor.Dense) (
 // With the same buffers and shapes as the last time, it allocates nothing unless shapes depend on data.
 func (e *Executable) RunBuffers(ctx context.Context, inputs, outputs map[string]*Buffer) error {
 	defer e.lock()()
+	return e.runBuffers(ctx, inputs, outputs)
+}
+
+func (e *Executable) runBuffers(ctx context.Context, inputs, outputs map[string]*Buffer) error {
 	if e.closed {
 		return ErrClosed
 	}

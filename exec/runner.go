@@ -15,6 +15,7 @@ type runner struct {
 	staging map[stagingKey]*Buffer
 	// deferred runs a deferred node. The schedules that it makes have none of their own.
 	deferred func(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer, error)
+	spans    *[]Span // in a profiled run
 }
 
 type stagingKey struct {
@@ -42,10 +43,8 @@ func (r *runner) run(ctx context.Context, l *loaded, in, out []*Buffer) error {
 			return fmt.Errorf("output %q: %w", port.Name, err)
 		}
 	}
-	for _, s := range l.steps {
-		if err := r.step(ctx, l, s); err != nil {
-			return err
-		}
+	if err := r.runSteps(ctx, l); err != nil {
+		return err
 	}
 	for i, port := range l.Graph.Outputs {
 		if err := deliver(l, i, out[i]); err != nil {
@@ -120,10 +119,24 @@ func (r *runner) freeStaging() error {
 	return err
 }
 
-func (r *runner) step(ctx context.Context, l *loaded, s step) error {
-	if err := ctx.Err(); err != nil {
-		return err
+func (r *runner) runSteps(ctx context.Context, l *loaded) error {
+	for i, s := range l.steps {
+		err := ctx.Err()
+		switch {
+		case err != nil:
+		case r.spans != nil:
+			err = r.profileStep(ctx, l, s, l.Regions[i].Device)
+		default:
+			err = r.step(ctx, l, s)
+		}
+		if err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (r *runner) step(ctx context.Context, l *loaded, s step) error {
 	if s.deferred == nil {
 		return s.device.watch(s.compiled.Run(ctx, s.region, &l.frame))
 	}

@@ -25,6 +25,7 @@ func enumerate(_ context.Context, u *Unit) error {
 	if err := u.findDevices(); err != nil {
 		return err
 	}
+	u.loadProfiles()
 	problem := &placement.Problem{Runs: u.Options.runs(), Links: u.Machine.Links}
 	for i := range u.devices {
 		device, err := problemDevice(&u.devices[i])
@@ -86,7 +87,7 @@ func (u *Unit) addCandidates(node *placement.Node, n *ir.Node) error {
 		if refusal != nil && d.Name == pin {
 			return fmt.Errorf("it is pinned to %s, which cannot run it: %w", pin, refusal)
 		}
-		candidate, err := candidateOn(d, n)
+		candidate, err := u.candidateOn(d, n)
 		switch {
 		case refusal != nil:
 			node.Excluded[d.Name] = placement.Exclusion{Reason: refusal.Error(), Candidate: candidate}
@@ -128,15 +129,21 @@ func (u *Unit) refusal(n *ir.Node, d *exec.Device) error {
 // A deferred node is specialized and compiled again whenever its shapes change. This is a prior for that.
 const resolveNanoseconds = 20_000
 
-func candidateOn(d *exec.Device, n *ir.Node) (*placement.Candidate, error) {
-	var estimate costmodel.Estimate
-	var err error
+func (u *Unit) estimate(d *exec.Device, n *ir.Node) (estimate costmodel.Estimate, err error) {
 	if n.Deferred {
 		estimate, err = d.Estimate(costmodel.DefaultFamily, n.Work, 0)
-		estimate.Cost.PerRun.Compile = resolveNanoseconds
 	} else {
 		estimate, err = d.Provider.Estimate(n, &d.Device)
 	}
+	estimate = estimate.Refine(u.profiles[d.Name][n.Name])
+	if n.Deferred && estimate.Source != costmodel.Profiled {
+		estimate.Cost.PerRun.Compile = resolveNanoseconds
+	}
+	return estimate, err
+}
+
+func (u *Unit) candidateOn(d *exec.Device, n *ir.Node) (*placement.Candidate, error) {
+	estimate, err := u.estimate(d, n)
 	if err != nil {
 		return nil, err
 	}

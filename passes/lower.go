@@ -3,7 +3,6 @@ package passes
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 
 	"github.com/berth/berth/exec"
@@ -13,7 +12,7 @@ import (
 )
 
 // Lower makes the executable: each provider compiles its program, and packs or uploads its weights.
-var Lower = &Pass{Name: "lower", Doc: "compile the regions", Requires: []*Pass{Allocate}, Run: lower, stage: lowering}
+var Lower = &Pass{Name: "lower", Doc: "compile the regions", Requires: []*Pass{Tune}, Run: lower, stage: lowering}
 
 func lower(ctx context.Context, u *Unit) error {
 	if u.Executable != nil {
@@ -47,9 +46,7 @@ func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 		Inputs: u.source.Inputs, Outputs: portNames(u.source.Outputs), Devices: slices.Clone(u.devices),
 		Failover: u.Options.Failover, Schedule: s.schedule, Resolve: s.resolve,
 	}
-	if host := &config.Devices[0]; u.Options.Threads == 0 { // the plan may be for a larger machine
-		host.Threads = min(host.Threads, runtime.GOMAXPROCS(0))
-	}
+	config.Devices[0].Device = u.running(u.host())
 	for _, output := range sortedKeys(u.Options.State) {
 		input := u.Options.State[output]
 		initial := inputs[slices.Index(portNames(u.source.Inputs), input)]
@@ -61,7 +58,7 @@ func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedule, error) {
 	u := s.template.again(r.Inputs)
 	if u.lost = r.Lost; r.Replan {
-		u.Options.Plan = nil
+		u.Options.Plan, u.untuned = nil, true
 	}
 	if s.planned != nil && !r.Replan {
 		if slices.EqualFunc(r.Inputs, s.planned.binding.Inputs, ir.Type.Equal) {

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/exec/cpu"
 	"github.com/berth/berth/exec/cuda"
 	"github.com/berth/berth/internal/specialize"
+	"github.com/berth/berth/internal/workload"
 )
 
 // withBuiltIn returns berth's providers, the host's first, with extra ones added or in their place.
@@ -30,12 +31,27 @@ func withBuiltIn(extra []exec.Provider) []exec.Provider {
 	return providers
 }
 
-// Detect describes this machine: the host, named "cpu", and each usable accelerator. CUDA devices are
-// named "gpu0", "gpu1", and others after their kind. For each provider that found none, it says why.
-func Detect(providers ...exec.Provider) (machine *costmodel.Machine, unusable []error) {
-	machine = &costmodel.Machine{Name: "this machine"}
-	var found []exec.Detected
-	for _, p := range withBuiltIn(providers) {
+func (o *Options) provider(kind string) (exec.Provider, bool) {
+	return lo.Find(withBuiltIn(o.Providers), func(p exec.Provider) bool { return p.Kind() == kind })
+}
+
+// Detect describes this machine: the host, named "cpu", and each usable accelerator. CUDA devices are named "gpu0",
+// "gpu1", and others after their kind. For each provider that found none, it says why.
+//
+// Of the options it heeds Providers, Threads, the cache and Logger. A device has the figures that [Calibrate] stored,
+// if they are for the same hardware and kernels.
+func Detect(options Options) (machine *costmodel.Machine, unusable []error) {
+	found, unusable := detect(&options)
+	options.applyCalibration(found)
+	if len(found) > 0 {
+		setThreads(&found[0].Device, options.Threads)
+	}
+	return machineOf(found), unusable
+}
+
+// detect returns the devices with their providers' priors.
+func detect(o *Options) (found []exec.Detected, unusable []error) {
+	for _, p := range withBuiltIn(o.Providers) {
 		devices, err := p.Detect()
 		if err != nil {
 			unusable = append(unusable, fmt.Errorf("%s: %w", p.Kind(), err))
@@ -47,10 +63,18 @@ func Detect(providers ...exec.Provider) (machine *costmodel.Machine, unusable []
 			case p.Kind() == "cuda":
 				d.Device.Name = "gpu" + strconv.Itoa(i)
 			}
-			found, machine.Devices = append(found, d), append(machine.Devices, d.Device)
+			found = append(found, d)
 		}
 	}
+	return found, unusable
+}
+
+func machineOf(found []exec.Detected) *costmodel.Machine {
+	machine := &costmodel.Machine{Name: "this machine"}
 	for i, from := range found {
+		if machine.Devices = append(machine.Devices, from.Device); from.Device.Source == costmodel.Calibrated {
+			machine.KernelVersion = workload.KernelVersion
+		}
 		for j, to := range found {
 			if i != j {
 				link := throughHost(from.Download, to.Upload)
@@ -59,7 +83,7 @@ func Detect(providers ...exec.Provider) (machine *costmodel.Machine, unusable []
 			}
 		}
 	}
-	return machine, unusable
+	return machine
 }
 
 // throughHost joins a download and an upload. The host's own are zero.
@@ -78,7 +102,7 @@ func (u *Unit) findDevices() error {
 	}
 	given := u.Options.Machine
 	if given == nil {
-		given, u.Unusable = Detect(u.Options.Providers...)
+		given, u.Unusable = Detect(u.Options)
 	}
 	if err := given.Check(); err != nil {
 		return fmt.Errorf("machine %q: %w", given.Name, err)
@@ -86,6 +110,7 @@ func (u *Unit) findDevices() error {
 	machine := *given
 	machine.Devices = slices.Clone(given.Devices)
 	u.Machine = &machine
+	u.Options.warnOfOtherKernelsOrThreads(given)
 	setThreads(&machine.Devices[0], u.Options.Threads)
 	if err := u.checkDeviceNames(); err != nil {
 		return err
@@ -93,10 +118,9 @@ func (u *Unit) findDevices() error {
 	for name, bytes := range u.Options.Memory {
 		machine.Device(name).Memory = max(bytes, 1) // zero would be no limit
 	}
-	providers := withBuiltIn(u.Options.Providers)
 	devices := make([]exec.Device, len(machine.Devices))
 	for i, d := range machine.Devices {
-		provider, ok := lo.Find(providers, func(p exec.Provider) bool { return p.Kind() == d.Kind })
+		provider, ok := u.Options.provider(d.Kind)
 		if !ok {
 			return fmt.Errorf("device %q is of kind %q, for which there is no provider", d.Name, d.Kind)
 		}
@@ -134,7 +158,7 @@ func (u *Unit) unknownDevice(name string) error {
 
 // setThreads scales the host's rates to another number of threads, which makes them a guess.
 func setThreads(host *costmodel.Device, threads int) {
-	if threads == 0 || threads == host.Threads {
+	if threads <= 0 || threads == host.Threads {
 		return
 	}
 	share := float64(threads) / float64(max(host.Threads, 1))

@@ -3,12 +3,16 @@ package passes
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/samber/lo"
 
 	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/costmodel/tune"
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/glob"
 	"github.com/berth/berth/internal/specialize"
@@ -53,6 +57,15 @@ type Options struct {
 	// Failover has calls after the loss of a device planned again without it.
 	Failover bool
 
+	// Cache is the folder of calibrations, profiles and tuned choices. The default is berth under os.UserCacheDir.
+	// With NoCache, none are read or stored.
+	Cache   string
+	NoCache bool
+	// Tuning is the policy of the [Tune] pass. The default is tune.DefaultPolicy in the mode tune.CacheOnly.
+	Tuning *tune.StackPolicy
+	// Logger hears of measurements that cannot be used or stored. The default is slog.Default.
+	Logger *slog.Logger
+
 	// Dump is called after each pass that [Run] runs.
 	Dump func(after *Pass, u *Unit) error
 }
@@ -61,6 +74,20 @@ type Options struct {
 type Pin struct{ Glob, Device string }
 
 func (o *Options) runs() int64 { return cmp.Or(o.Runs, DefaultRuns) }
+
+func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
+
+// cachePath returns a path within the cache, or "" if there is no cache.
+func (o *Options) cachePath(names ...string) string {
+	folder := o.Cache
+	if user, err := os.UserCacheDir(); folder == "" && err == nil {
+		folder = filepath.Join(user, "berth")
+	}
+	if folder == "" || o.NoCache {
+		return ""
+	}
+	return filepath.Join(append([]string{folder}, names...)...)
+}
 
 // pinner returns the function that gives each node of g its pin, or nil if there are none.
 func (o *Options) pinner(g *ir.Graph) (func(node string) string, error) {

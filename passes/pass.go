@@ -36,7 +36,7 @@ const (
 
 // Pipeline returns the passes that [Compile] runs, in order.
 func Pipeline() []*Pass {
-	return []*Pass{Specialize, Fold, CSE, DeadCode, Fuse, Annotate, Enumerate, Place, Partition, Allocate, Lower}
+	return []*Pass{Specialize, Fold, CSE, DeadCode, Fuse, Annotate, Enumerate, Place, Partition, Allocate, Tune, Lower}
 }
 
 // Run runs passes on u, in order. It verifies the graph before the first and after each,

@@ -2,6 +2,7 @@ package passes
 
 import (
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/berth/berth/costmodel"
@@ -22,6 +23,7 @@ type Unit struct {
 	Plan       *placement.Plan    // by Place
 	Schedule   *exec.Schedule     // by Partition and Allocate
 	Footprints map[string]int64   // by Allocate: the most bytes that each accelerator will hold
+	Choices    []Choice           // by Tune
 	Executable *exec.Executable   // by Lower; the caller closes it
 
 	source     *ir.Graph // as Specialize found it
@@ -30,10 +32,12 @@ type Unit struct {
 	constants  map[string]ir.Key // by their names in the problem
 	stateBytes map[string]int    // by carried input: the size that it grows to
 	ran        []*Pass
+	profiles   map[string]map[string]costmodel.KernelProfile // from earlier runs, by device and node
 
 	// These are set in a unit that compiles the same source again.
-	kept *keptPlacement
-	lost []string
+	kept    *keptPlacement
+	lost    []string
+	untuned bool // memory is short or a device is lost, so nothing is tried out
 }
 
 // NewUnit returns a unit for g. [Specialize] works on a copy, so g is changed only by passes that run before it.
@@ -64,6 +68,15 @@ func (u *Unit) replay(ctx context.Context, passes []*Pass) error {
 }
 
 func (u *Unit) host() *exec.Device { return &u.devices[0] }
+
+// running returns d as it is opened here: the plan may be for a host with more cores.
+func (u *Unit) running(d *exec.Device) costmodel.Device {
+	device := d.Device
+	if d == u.host() && u.Options.Threads == 0 {
+		device.Threads = min(device.Threads, runtime.GOMAXPROCS(0))
+	}
+	return device
+}
 
 // device returns the device of that name, or nil.
 func (u *Unit) device(name string) *exec.Device {

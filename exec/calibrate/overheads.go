@@ -3,6 +3,7 @@ package calibrate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 type probe struct {
 	nodes, bytes     int
 	imports, exports bool
+	lowering         string
 }
 
 const probeRow = 32
@@ -37,14 +39,18 @@ func (b *bench) probeProgram(p probe) (*exec.Program, error) {
 				x = link(n, x)
 			}
 		})
-		if program != nil && !p.exports {
-			program.Regions[0].Exports = nil
+		if err != nil {
+			return nil, err
 		}
-		if program != nil || err != nil {
-			return program, err
+		if program != nil {
+			region := program.Regions[0]
+			if region.Lowering = p.lowering; !p.exports {
+				region.Exports = nil
+			}
+			return program, nil
 		}
 	}
-	return nil, errors.New("the provider runs neither Neg nor MatMul in float32")
+	return nil, fmt.Errorf("the provider runs neither Neg nor MatMul in float32: %w", errors.ErrUnsupported)
 }
 
 // probe returns the trial of p, with the median setup of a few.
@@ -67,14 +73,24 @@ func (b *bench) probe(ctx context.Context, p probe, runs int) (t trial, err erro
 // measureRegion tells what a region costs from what a node in it does, by a short and a long chain of tiny nodes.
 func (b *bench) measureRegion(ctx context.Context) error {
 	const few, more, runs = 2, 100, 41
-	short, err := b.probe(ctx, probe{nodes: few}, runs)
-	if err != nil {
-		return err
+	lowerings := []string{""}
+	if tunable, ok := b.provider.(exec.Tunable); ok && len(tunable.Lowerings()) > 0 {
+		lowerings = tunable.Lowerings()
 	}
-	long, err := b.probe(ctx, probe{nodes: few + more}, runs)
-	if err != nil {
-		return err
+	// The default comes last, and stays in short and long. The one that launches node by node spends most on each.
+	var short, long trial
+	var launch time.Duration
+	for _, lowering := range slices.Backward(lowerings) {
+		var err error
+		if short, err = b.probe(ctx, probe{nodes: few, lowering: lowering}, runs); err != nil {
+			return err
+		}
+		if long, err = b.probe(ctx, probe{nodes: few + more, lowering: lowering}, runs); err != nil {
+			return err
+		}
+		launch = max(launch, (long.submitting-short.submitting)/more)
 	}
+	b.Device.Launch = int64(launch)
 	node := max(long.run-short.run, 0) / more
 	b.profiling = max((long.profiled()-short.profiled())/more-node, 0)
 	b.nodeCompile = max(long.setup-short.setup, 0) / more
@@ -158,7 +174,7 @@ func (b *bench) measureLinks(ctx context.Context) error {
 	for _, link := range []*costmodel.Link{&b.Upload, &b.Download} {
 		var added [2]time.Duration
 		for i, bytes := range []int{small, large} {
-			with, err := b.probe(ctx, probe{2, bytes, link == &b.Upload, link == &b.Download}, runs)
+			with, err := b.probe(ctx, probe{nodes: 2, bytes: bytes, imports: link == &b.Upload, exports: link == &b.Download}, runs)
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/internal/simd"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -19,8 +20,6 @@ const (
 	kind        = "cpu"
 	isaVariable = "BERTH_CPU_ISA"
 	maxThreads  = 1024
-	// kernelVersion goes up when kernels change in speed, which outdates calibrations and tuned choices.
-	kernelVersion = 1
 )
 
 type provider struct{}
@@ -36,7 +35,7 @@ func (provider) Detect() ([]exec.Detected, error) {
 		return nil, err
 	}
 	device := describe(kernels.Name, runtime.GOMAXPROCS(0))
-	device.Model, device.Build = cpuid.CPU.BrandName, fmt.Sprintf("%s-%d", kernels.Name, kernelVersion)
+	device.Model, device.Build = cpuid.CPU.BrandName, fmt.Sprintf("%s-%d", kernels.Name, workload.KernelVersion)
 	return []exec.Detected{{Device: device}}, nil
 }
 

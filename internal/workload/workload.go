@@ -9,6 +9,9 @@ import (
 	"github.com/berth/berth/ir"
 )
 
+// KernelVersion goes up when berth's kernels or their estimates change in speed, which outdates all that was measured.
+const KernelVersion = 1
+
 // SetWorkingSet completes the counts of nodes that run together with BytesStored and WorkingSet.
 func SetWorkingSet(nodes []*ir.Node) {
 	var total int64

@@ -1,0 +1,186 @@
+package passes
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/calibrate"
+	"github.com/berth/berth/internal/workload"
+)
+
+// Calibration is what [Calibrate] measured.
+type Calibration struct {
+	// Machine has the host at the options' number of threads. It can be carried elsewhere, and planned for.
+	Machine *costmodel.Machine
+	// Results has each device. The host comes first, and last again on one thread if the options name no number.
+	Results []*calibrate.Result
+	// Files are where it was stored.
+	Files []string
+}
+
+// Calibrate measures every device that [Detect] finds, and stores the figures in the cache for later plans.
+// The budget of how is for all of them together. A device whose programs cannot be profiled keeps its prior.
+// If only storing fails, the calibration is returned with the error.
+func Calibrate(ctx context.Context, options Options, how calibrate.Options) (*Calibration, error) {
+	found, unusable := detect(&options)
+	if len(found) == 0 || options.Threads < 0 {
+		return nil, errors.Join(append(unusable, errors.New("calibration needs a host, with 1 thread or more"))...)
+	}
+	setThreads(&found[0].Device, options.Threads)
+	subjects := slices.Clone(found)
+	if options.Threads == 0 && found[0].Device.Threads > 1 {
+		subjects = append(subjects, found[0])
+		setThreads(&subjects[len(found)].Device, 1)
+	}
+	c := &Calibration{}
+	share := how
+	share.Budget = cmp.Or(how.Budget, time.Minute) / time.Duration(len(subjects))
+	for i, subject := range subjects {
+		if how.Progress != nil {
+			share.Progress = func(done float64) { how.Progress((float64(i) + done) / float64(len(subjects))) }
+		}
+		provider, _ := options.provider(subject.Device.Kind)
+		result, err := calibrate.Measure(ctx, provider, subject, share)
+		if errors.Is(err, errors.ErrUnsupported) {
+			options.logger().Warn("a device keeps its prior", "reason", err)
+			result = &calibrate.Result{Detected: subject}
+		} else if err != nil {
+			return nil, err
+		}
+		subjects[i], c.Results = result.Detected, append(c.Results, result)
+	}
+	c.Machine = machineOf(subjects[:len(found)])
+	for _, host := range slices.Concat(subjects[:1], subjects[len(found):]) {
+		path := options.cachePath(calibrationFolder, fmt.Sprintf("threads-%d.json", host.Device.Threads))
+		if path == "" {
+			break
+		}
+		var file bytes.Buffer
+		err := machineOf(append([]exec.Detected{host}, subjects[1:len(found)]...)).Write(&file)
+		if err = cmp.Or(err, store(path, file.Bytes())); err != nil {
+			return c, fmt.Errorf("storing the calibration: %w", err)
+		}
+		c.Files = append(c.Files, path)
+	}
+	return c, nil
+}
+
+const calibrationFolder = "calibration"
+
+func store(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	return maybe.WriteFile(path, data, 0o666)
+}
+
+// applyCalibration gives the devices their stored figures. Those of the nearest number of threads are
+// a better guess than a prior, so the host takes them, to be scaled.
+func (o *Options) applyCalibration(found []exec.Detected) {
+	if len(found) == 0 {
+		return
+	}
+	threads := cmp.Or(o.Threads, found[0].Device.Threads)
+	path, stored, err := o.nearestCalibration(threads)
+	if err != nil {
+		o.logger().Warn("ignoring the stored calibration", "file", path, "error", err)
+	}
+	if stored == nil {
+		return
+	}
+	for i := range found {
+		here, measured := &found[i].Device, stored.Device(found[i].Device.Name)
+		if measured == nil || measured.Source != costmodel.Calibrated {
+			continue
+		}
+		if measured.Kind != here.Kind || measured.Model != here.Model || measured.Build != here.Build ||
+			stored.KernelVersion != workload.KernelVersion {
+			o.logger().Warn("ignoring a calibration of other hardware or kernels; calibrate again",
+				"file", path, "calibrated", measured.Identity(), "found", here.Identity())
+			continue
+		}
+		measured.Index, measured.Memory = here.Index, here.Memory
+		if *here = *measured; i > 0 {
+			found[i].Upload, found[i].Download = linkOf(stored, "cpu", here.Name), linkOf(stored, here.Name, "cpu")
+		} else if here.Threads != threads {
+			o.logger().Warn("scaling a calibration to another number of threads", "calibrated", here.Threads, "threads", threads)
+			setThreads(here, threads)
+		}
+	}
+}
+
+func linkOf(m *costmodel.Machine, from, to string) costmodel.Link {
+	link, _ := lo.Find(m.Links, func(l costmodel.Link) bool { return l.From == from && l.To == to })
+	return costmodel.Link{Latency: link.Latency, BytesPerSecond: link.BytesPerSecond}
+}
+
+// nearestCalibration returns no machine if none is stored.
+func (o *Options) nearestCalibration(threads int) (path string, m *costmodel.Machine, err error) {
+	entries, err := os.ReadDir(o.cachePath(calibrationFolder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil, nil
+	}
+	nearest := 0.0
+	for _, entry := range entries {
+		var count int
+		if _, err := fmt.Sscanf(entry.Name(), "threads-%d.json", &count); err == nil {
+			if closeness := float64(min(count, threads)+1) / float64(max(count, threads)+1); closeness > nearest {
+				nearest, path = closeness, o.cachePath(calibrationFolder, entry.Name())
+			}
+		}
+	}
+	if path == "" {
+		return "", nil, err
+	}
+	data, err := os.ReadFile(path)
+	if err == nil {
+		m, err = costmodel.ReadMachine(bytes.NewReader(data))
+	}
+	return path, m, err
+}
+
+// warnOfOtherKernelsOrThreads speaks up when a given machine's measurements are not of what is being planned.
+func (o *Options) warnOfOtherKernelsOrThreads(m *costmodel.Machine) {
+	if m.KernelVersion != 0 && m.KernelVersion != workload.KernelVersion {
+		o.logger().Warn("the machine was calibrated with other kernels; calibrate it again",
+			"machine", m.Name, "calibrated", m.KernelVersion, "kernel_version", workload.KernelVersion)
+	}
+	if host := &m.Devices[0]; host.Source == costmodel.Calibrated && o.Threads != 0 && o.Threads != host.Threads {
+		o.logger().Warn("scaling a calibration to another number of threads", "calibrated", host.Threads, "threads", o.Threads)
+	}
+}
+
+// warnOfOtherHardware speaks up when a plan for a given machine is about to run on devices that it did not measure.
+func (u *Unit) warnOfOtherHardware() {
+	given := u.Options.Machine
+	if given == nil || given.KernelVersion == 0 {
+		return
+	}
+	found, _ := detect(&u.Options)
+	for _, here := range found {
+		d := u.Machine.Device(here.Device.Name)
+		if d == nil || d.Source != costmodel.Calibrated {
+			continue
+		}
+		if u.Options.Threads > 0 || d.Threads < here.Device.Threads {
+			here.Device.Threads = d.Threads
+		}
+		if d.Identity() != here.Device.Identity() {
+			u.Options.logger().Warn("running a plan that was priced for other hardware",
+				"calibrated", d.Identity(), "found", here.Device.Identity())
+		}
+	}
+}
