@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/irtest"
 	"github.com/berth/berth/internal/mockdevice"
 	"github.com/berth/berth/ir"
@@ -113,7 +114,7 @@ func TestBadOptionsNameTheirCause(t *testing.T) {
 }
 
 func TestDetectJoinsAcceleratorsThroughTheHost(t *testing.T) {
-	machine, _ := passes.Detect(&mockdevice.Provider{})
+	machine, _ := passes.Detect(passes.Options{Providers: []exec.Provider{&mockdevice.Provider{}}})
 	require.NoError(t, machine.Check())
 	for _, link := range machine.Links {
 		if link.From == "mock0" && link.To == "mock1" {

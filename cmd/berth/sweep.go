@@ -74,7 +74,7 @@ func (w *sweep) problems(ctx context.Context, s *settings, path string) (
 		return nil, nil, err
 	}
 	if model.Options.Machine == nil {
-		model.Options.Machine, _ = passes.Detect() // once for all points
+		model.Options.Machine, _ = passes.Detect(model.Options) // once for all points
 	}
 	return func(x int64) (*placement.Problem, error) {
 		u := passes.NewUnit(model.Graph, model.Options)

@@ -32,7 +32,7 @@ var (
 // slowHost returns this machine's first GPU with a host so slow that the GPU gets every node that it can run.
 func slowHost(t testing.TB) *costmodel.Machine {
 	cudatest.Driver(t)
-	machine, unusable := passes.Detect()
+	machine, unusable := passes.Detect(passes.Options{NoCache: true})
 	require.Empty(t, unusable)
 	machine.Devices = machine.Devices[:2]
 	machine.Links = slices.DeleteFunc(machine.Links, func(l costmodel.Link) bool {

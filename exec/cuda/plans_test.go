@@ -60,7 +60,7 @@ func TestFailover(t *testing.T) {
 	for _, failover := range []bool{false, true} {
 		t.Run(fmt.Sprint(failover), func(t *testing.T) {
 			controls, g, x := cudatest.StandIn(t), stack(t), irtest.NewBuilder(1).Random(ir.Float32, 2, 128)
-			machine, _ := passes.Detect()
+			machine, _ := passes.Detect(passes.Options{NoCache: true})
 			machine.Devices[0] = slowHost(t).Devices[0]
 			e := compile(t, g, passes.Options{Machine: machine, Failover: failover})
 			require.NoError(t, verify(t, e, g, x))

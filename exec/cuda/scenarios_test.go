@@ -322,7 +322,7 @@ func TestNewShapeCompilesNothing(t *testing.T) {
 
 func TestRandomPlacements(t *testing.T) {
 	cudatest.Driver(t)
-	machine, _ := passes.Detect()
+	machine, _ := passes.Detect(passes.Options{NoCache: true})
 	if len(machine.Devices) == 2 { // One GPU can play two.
 		twin := machine.Devices[1]
 		twin.Name = "gpu1"
