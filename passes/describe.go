@@ -8,7 +8,6 @@ import (
 	"github.com/berth/berth/frontends/text"
 	"github.com/berth/berth/internal/report"
 	"github.com/berth/berth/ir"
-	"github.com/berth/berth/ir/op/core"
 )
 
 // Describe writes the plan for a person to read: regions, copies, reasons, components and bound.
@@ -16,17 +15,10 @@ func (u *Unit) Describe(w io.Writer) error {
 	if u.Plan == nil {
 		return errors.New("the unit has no plan yet")
 	}
-	r := report.Plan{Problem: u.Problem, Plan: u.Plan, Machine: u.Machine, Unusable: u.Unusable, Footprints: u.Footprints}
+	r := report.Plan{Problem: u.Problem, Plan: u.Plan, Machine: u.Machine, Unusable: u.Unusable, Footprints: u.Footprints, Graph: u.Graph}
 	r.Saved = u.Options.Plan != nil
 	if r.Footprints == nil {
 		r.Footprints = u.Plan.PeakMemory
-	}
-	for _, n := range u.Graph.Nodes {
-		if _, unknown := n.Op.(core.Opaque); unknown {
-			r.Guessed = append(r.Guessed, n.Name)
-		} else if n.Deferred {
-			r.Bounded = append(r.Bounded, n.Name)
-		}
 	}
 	return r.Page().Print(w)
 }

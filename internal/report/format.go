@@ -12,8 +12,10 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/samber/lo"
 )
 
 // Page collects text, aligning each run of rows as a table.
@@ -60,15 +62,17 @@ func (p *Page) Print(w io.Writer) error {
 	return err
 }
 
-// Safe escapes what a terminal would act on, so that a name from a model stays text.
+// Safe escapes, as Go does, what a terminal would act on or hide, so that a name from a model stays text.
 func Safe(text string) string {
 	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			safe.WriteRune(r)
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			safe.WriteString(text[:size])
 		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+			safe.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
 		}
+		text = text[size:]
 	}
 	return safe.String()
 }
@@ -147,4 +151,12 @@ func total(values [8]int64) int64 {
 		sum += ns
 	}
 	return sum
+}
+
+// Plural returns a count with its noun, as "1,000 runs".
+func Plural(n int, noun string) string { return plural(n, noun) }
+
+// Ops lists the commonest ops of some steps, as "53 Conv, 1 Gemm".
+func Ops(steps []*Step) string {
+	return tally(lo.Compact(lo.Map(steps, func(s *Step, _ int) string { return s.Op })))
 }

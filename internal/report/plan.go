@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 	"github.com/berth/berth/placement"
 )
 
@@ -27,9 +30,8 @@ type Plan struct {
 	Machine    *costmodel.Machine
 	Unusable   []error
 	Footprints map[string]int64
-	Guessed    []string // nodes whose cost is a guess
-	Saved      bool     // the plan was given, not solved for
-	Bounded    []string // nodes priced at a bound on their shapes
+	Graph      *ir.Graph
+	Saved      bool // the plan was given, not solved for
 }
 
 // Page returns the plan's devices, regions, copies, components and bound.
@@ -146,45 +148,41 @@ func copyRow(p *Page, what string, group []placement.Copy) {
 	p.Row(what, group[0].From, group[0].To, Bytes(bytes), Time(ns), lo.Ternary(group[0].Once, "once", "every run"))
 }
 
-// onHost says why nodes are on the host when there are accelerators, without searching.
+// onHost says why nodes are on the host when there are accelerators.
 func (r Plan) onHost(p *Page) {
-	host, assigned := r.Problem.Devices[0].Name, r.Plan.Assignment()
-	nodes := lo.Filter(r.Problem.Nodes, func(n placement.Node, _ int) bool { return assigned[n.Name] == host })
-	if len(nodes) > 0 && len(r.Problem.Devices) > 1 {
+	flow := r.Flow()
+	reasons := r.Reasons(flow)
+	because := func(s *Step) string { return reasons[s.Index].summary() }
+	steps := lo.Filter(flow.Steps, func(s *Step, _ int) bool { return s.Device == r.Problem.Devices[0].Name })
+	if len(steps) > 0 && len(r.Problem.Devices) > 1 {
 		p.Gap()
 		p.Row("ON THE HOST", "BECAUSE")
-		for _, group := range lo.Slice(lo.PartitionBy(nodes, r.hostReason), 0, maxRows) {
-			ops := lo.Map(group, func(n placement.Node, _ int) string { return n.Op })
-			p.Row(cmp.Or(tally(lo.Compact(ops)), plural(len(group), "node")), r.hostReason(group[0]))
+		for _, group := range lo.Slice(lo.PartitionBy(steps, because), 0, maxRows) {
+			p.Row(cmp.Or(Ops(group), plural(len(group), "node")), because(group[0]))
 		}
 	}
-	if len(r.Guessed) > 0 {
-		p.Linef("Estimated, as berth does not know their operators: %s", some(r.Guessed))
-	}
-	if len(r.Bounded) > 0 {
-		p.Linef("Priced at a bound, as their shapes depend on data: %s", some(r.Bounded))
+	for _, caveat := range r.Caveats() {
+		p.Linef("%s", caveat)
 	}
 }
 
-func (r Plan) hostReason(n placement.Node) string {
-	var reasons []string
-	for _, d := range r.Problem.Devices[1:] {
-		if _, allowed := n.Candidates[d.Name]; !allowed {
-			reasons = append(reasons, cmp.Or(n.Excluded[d.Name].Reason, "no candidate on "+d.Name))
-			continue
+// Caveats names the nodes whose costs are less certain than their device's figures.
+func (r Plan) Caveats() []string {
+	var guessed, bounded, caveats []string
+	for _, n := range lo.FromPtr(r.Graph).Nodes {
+		if _, unknown := n.Op.(core.Opaque); unknown {
+			guessed = append(guessed, n.Name)
+		} else if n.Deferred {
+			bounded = append(bounded, n.Name)
 		}
-		if r.Saved {
-			return "the saved plan says so"
-		}
-		if r.Plan.Held == placement.HeldByMargin {
-			return "an accelerator would gain too little"
-		}
-		if d.Memory != nil && lo.SumBy(r.Problem.Values, func(v placement.Value) int64 { return v.Bytes }) > *d.Memory {
-			return "cheaper within the memory limit"
-		}
-		return "cheaper, once copies and set-up are counted"
 	}
-	return strings.Join(lo.Uniq(reasons), "; ")
+	if len(guessed) > 0 {
+		caveats = append(caveats, "Estimated, as berth does not know their operators: "+some(guessed))
+	}
+	if len(bounded) > 0 {
+		caveats = append(caveats, "Priced at a bound, as their shapes depend on data: "+some(bounded))
+	}
+	return caveats
 }
 
 func (r Plan) components(p *Page) {
@@ -207,27 +205,57 @@ func componentRows(p *Page, cost costmodel.Cost, runs int64, format func(int64) 
 func (r Plan) verdict(p *Page) {
 	p.Gap()
 	if r.Saved {
-		p.Linef("This is a saved plan, priced anew. Nothing was solved.")
-	} else if r.Plan.Optimal {
-		p.Linef("Lower bound %s: the plan is proven optimal.", Time(r.Plan.LowerBound))
+		p.Linef("%s", SavedNote)
 	} else {
-		p.Linef("Lower bound %s: no plan is more than %s%% cheaper.", Time(r.Plan.LowerBound), humanize.FtoaWithDigits(100*r.Plan.Gap()+0.00999, 2))
+		p.Linef("Lower bound %s: %s.", Time(r.Plan.LowerBound), Proof(r.Plan))
 	}
 	if r.Plan.Held != "" {
-		p.Linef("A cheaper plan was found, but by too little to be worth taking.")
+		p.Linef("%s", HeldNote)
 	}
 	if len(r.Problem.Devices) == 1 || r.Saved {
 		return
 	}
-	b := r.Plan.Baselines
-	var parts []string
-	for i, ns := range []*int64{b.HostOnly, b.FirstFit, b.LastFit, b.CheapestOp} {
-		name := [...]string{"host only", "first fit", "last fit", "cheapest per op"}[i]
-		if ns == nil {
-			parts = append(parts, name+" not legal")
-		} else {
-			parts = append(parts, name+" "+Time(*ns))
+	parts := lo.Map(Baselines(r.Plan), func(b Baseline, _ int) string {
+		if b.Total == nil {
+			return b.Name + " not legal"
 		}
-	}
+		return b.Name + " " + Time(*b.Total)
+	})
 	p.Linef("Baselines: %s.", strings.Join(parts, ", "))
+}
+
+// What to say of a plan that was held, and of one that was saved.
+const (
+	HeldNote  = "A cheaper plan was found, but by too little to be worth taking."
+	SavedNote = "This is a saved plan, priced anew. Nothing was solved."
+)
+
+// Proof says what a plan's lower bound shows.
+func Proof(plan *placement.Plan) string {
+	if plan.Optimal {
+		return "the plan is proven optimal"
+	}
+	return "no plan is more than " + Gap(plan) + " cheaper"
+}
+
+// Gap returns a plan's gap as a percentage, rounded up so that it stays a bound.
+func Gap(plan *placement.Plan) string {
+	return humanize.FtoaWithDigits(max(math.Ceil(1e4*plan.Gap()), 1)/100, 2) + "%"
+}
+
+// A Baseline is the total of a simple rule, or nil where the rule gives no legal plan.
+type Baseline struct {
+	Name, Rule string
+	Total      *int64
+}
+
+// Baselines lists a plan's baselines.
+func Baselines(plan *placement.Plan) []Baseline {
+	b := plan.Baselines
+	return []Baseline{
+		{"host only", "every node on the host", b.HostOnly},
+		{"first fit", "fill the accelerators from the first node on", b.FirstFit},
+		{"last fit", "fill the accelerators from the last node back", b.LastFit},
+		{"cheapest per op", "each node where it is cheapest, blind to copies", b.CheapestOp},
+	}
 }

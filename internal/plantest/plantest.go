@@ -1,0 +1,97 @@
+// Package plantest makes placement problems and plans for the tests of what shows them.
+package plantest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/costmodel"
+	"github.com/berth/berth/placement"
+)
+
+// AwkwardNames are names that would be more than text if they reached a terminal, HTML or DOT as they are.
+func AwkwardNames() []string {
+	return []string{
+		"\x1b[2J\x1b]0;title\a", "line\nbreak\r\ttab\x00\x7f\u009b", "\u202eright to left\u2066\u2028", "bad\xff\xc3",
+		`</script><script>window.broken=1</script><!--`, `"><img src=x onerror='window.broken=1'>`, `</style></title></svg>&lt;&#65;`,
+		`"]; extra -> node [label="`, `back\slash\N\l\`, `<<b>bold</b>>`, `{{.}} %s %!d ${x}`,
+	}
+}
+
+// Random returns a problem whose nodes are in a legal order. It has weights, workspaces, a carried state, values that
+// start and end on accelerators, and nodes that only the host runs.
+func Random(seed uint64, nodes, devices int) *placement.Problem {
+	random := rand.New(rand.NewPCG(seed, 1))
+	cost := func(most int64) costmodel.Cost {
+		return costmodel.Cost{
+			Once:   costmodel.Components{Compile: random.Int64N(most)},
+			PerRun: costmodel.Components{Execution: random.Int64N(most)},
+		}
+	}
+	p := &placement.Problem{Runs: 100, Devices: []placement.Device{{Name: "cpu"}}}
+	for i := range devices - 1 {
+		p.Devices = append(p.Devices, placement.Device{Name: fmt.Sprint("gpu", i), Region: cost(9000)})
+	}
+	for _, from := range p.Devices {
+		for _, to := range p.Devices {
+			if from.Name != to.Name {
+				p.Links = append(p.Links, costmodel.Link{From: from.Name, To: to.Name, Latency: 3000, BytesPerSecond: 1e9 + random.Int64N(1e10)})
+			}
+		}
+	}
+	anywhere := func() string { return p.Devices[random.IntN(devices)].Name }
+	add := func(v placement.Value) string {
+		v.Bytes = 1 << random.IntN(18)
+		p.Values = append(p.Values, v)
+		return v.Name
+	}
+	live := []string{add(placement.Value{Name: "x", StartsOn: anywhere()}), add(placement.Value{Name: "past"})}
+	for i := range nodes {
+		n := placement.Node{
+			Name: fmt.Sprint("node", i), Op: []string{"MatMul", "Add", "Norm", "Sort"}[random.IntN(4)],
+			Inputs:     []string{live[len(live)-1], live[len(live)-1-random.IntN(min(len(live), 6))]},
+			Candidates: map[string]placement.Candidate{"cpu": {Cost: cost(200_000)}},
+		}
+		if n.Op == "MatMul" {
+			n.Inputs = append(n.Inputs, add(placement.Value{Name: fmt.Sprint("w", i), Constant: true, Streamable: true}))
+		}
+		for _, d := range p.Devices[1:] {
+			if n.Op != "Sort" {
+				n.Candidates[d.Name] = placement.Candidate{Cost: cost(20_000), Workspace: random.Int64N(5000)}
+			}
+		}
+		result := placement.Value{Name: fmt.Sprint("value", i)}
+		if i == nodes/2 {
+			result.Carries = "past"
+		} else if i == nodes-1 || random.IntN(nodes) == 0 {
+			result.EndsOn = anywhere()
+		}
+		n.Outputs = []string{add(result)}
+		live, p.Nodes = append(live, result.Name), append(p.Nodes, n)
+	}
+	return p
+}
+
+// Scatter returns a plan for a problem from [Random] that gives each node a region on a random device,
+// and streams some of the weights.
+func Scatter(t testing.TB, p *placement.Problem, seed uint64) *placement.Plan {
+	random := rand.New(rand.NewPCG(seed, 2))
+	anywhere := func() string { return p.Devices[random.IntN(len(p.Devices))].Name }
+	plan := &placement.Plan{State: map[string]string{"past": anywhere()}, Streamed: map[string][]string{}}
+	for _, n := range p.Nodes {
+		device := anywhere()
+		if _, allowed := n.Candidates[device]; !allowed {
+			device = "cpu"
+		}
+		if n.Op == "MatMul" && device != "cpu" && random.IntN(2) == 0 {
+			plan.Streamed[device] = append(plan.Streamed[device], n.Inputs[2])
+		}
+		plan.Regions = append(plan.Regions, placement.Region{Device: device, Nodes: []string{n.Name}})
+	}
+	priced, err := placement.Price(p, plan)
+	require.NoError(t, err)
+	return priced
+}
