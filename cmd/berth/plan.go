@@ -16,7 +16,7 @@ func planCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "plan MODEL|PROBLEM.json",
 		Short: "Choose each op's device, and show the plan with its costs, bound and baselines",
-		Example: `  berth plan model.onnx --machine h100 --dim batch=1
+		Example: `  berth plan model.onnx --machine h100 --dim batch=1 --html plan.html
   berth plan model.onnx --machine t4 --sweep batch=1..4096
   berth plan problem.json --json`,
 		Args: arguments("MODEL or PROBLEM.json"),
@@ -25,6 +25,7 @@ func planCommand() *cobra.Command {
 	s.addPlanningFlags(command)
 	emit := command.Flags().String("emit-problem", "", "write the placement problem to `FILE`")
 	save := command.Flags().String("save", "", "write the plan to `FILE`, for --plan")
+	pictures := addDrawingFlags(command)
 	var swept sweep
 	pairFlag(command, "sweep", "show where the plan changes over a dimension or runs, as `NAME=1..4096`", swept.set)
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -33,7 +34,7 @@ func planCommand() *cobra.Command {
 			if *emit != "" || *save != "" || s.plan != "" || s.dump != "" {
 				return usagef("--sweep makes many plans, so it takes no --emit-problem, --save, --plan or --dump")
 			}
-			return swept.run(command.Context(), s, args[0], out)
+			return swept.run(command.Context(), s, pictures, args[0], out)
 		}
 		if *save != "" && isProblem(args[0]) {
 			return usagef("--save is for models; --json prints the plan of a problem file")
@@ -45,17 +46,26 @@ func planCommand() *cobra.Command {
 		if err == nil && *save != "" {
 			err = s.files.write(*save, solved.printPlan)
 		}
+		if err == nil && pictures.wanted() {
+			err = pictures.write(&s.files, solved.document(args[0]))
+		}
 		switch {
 		case err != nil:
 			return err
 		case s.json:
 			return solved.printPlan(out)
-		case solved.unit != nil:
-			return solved.unit.Describe(out)
 		}
-		return report.Plan{Problem: solved.problem, Plan: solved.plan}.Page().Print(out)
+		return solved.report().Page().Print(out)
 	}
 	return command
+}
+
+func (s subject) report() report.Plan {
+	r := report.Plan{Problem: s.problem, Plan: s.plan}
+	if u := s.unit; u != nil {
+		r.Machine, r.Unusable, r.Footprints, r.Graph, r.Saved = u.Machine, u.Unusable, u.Footprints, u.Graph, u.Options.Plan != nil
+	}
+	return r
 }
 
 // figures says what a device's costs in a plan rest on.

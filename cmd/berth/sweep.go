@@ -34,12 +34,15 @@ func (w *sweep) set(name, text string) (err error) {
 	return err
 }
 
-func (w *sweep) run(ctx context.Context, s *settings, path string, out io.Writer) error {
+func (w *sweep) run(ctx context.Context, s *settings, pictures *drawings, path string, out io.Writer) error {
 	build, options, err := w.problems(ctx, s, path)
 	if err != nil {
 		return err
 	}
 	spans, err := placement.Sweep(ctx, int64(w.from), int64(w.to), build, options...)
+	if err == nil && pictures.wanted() {
+		err = pictures.drawSweep(ctx, s, path, w.name, spans, build, options)
+	}
 	if err != nil {
 		return err
 	}
@@ -77,14 +80,19 @@ func (w *sweep) problems(ctx context.Context, s *settings, path string) (
 		model.Options.Machine, _ = passes.Detect(model.Options) // once for all points
 	}
 	return func(x int64) (*placement.Problem, error) {
-		u := passes.NewUnit(model.Graph, model.Options)
-		if w.name == sweptRuns {
-			u.Options.Runs = x
-		} else {
-			u.Options.Dims = lo.Assign(u.Options.Dims, map[string]int{w.name: int(x)})
-			u.Options.MaxDims = lo.OmitByKeys(u.Options.MaxDims, []string{w.name})
-		}
+		u := passes.NewUnit(model.Graph, sweptTo(model.Options, w.name, x))
 		err := passes.Run(ctx, u, pipelineTo(passes.Enumerate)...)
 		return u.Problem, err
 	}, model.PlacementOptions(), nil
+}
+
+// sweptTo returns the options with a dimension, or the run count, set to x.
+func sweptTo(o passes.Options, name string, x int64) passes.Options {
+	if name == sweptRuns {
+		o.Runs = x
+	} else {
+		o.Dims = lo.Assign(o.Dims, map[string]int{name: int(x)})
+		o.MaxDims = lo.OmitByKeys(o.MaxDims, []string{name})
+	}
+	return o
 }

@@ -99,7 +99,7 @@ func (c Counts) Page(everyNode bool) *Page {
 		a.row(p, a.Name, a.Op)
 	}
 	if rest := len(c.ByNode) - len(nodes); rest > 0 {
-		p.Linef("… and %s; --nodes lists them all", plural(rest, "smaller node"))
+		p.Linef("… and %s; --nodes lists them all", Plural(rest, "smaller node"))
 	}
 	if c.Total.Estimate {
 		p.Linef("* An estimate: the operator is unknown, or its shapes depend on data and are taken at their bound.")

@@ -33,7 +33,7 @@ func (p *Page) Node(e *placement.Explanation, runs int64) {
 		p.Linef("%s, with the rest planned again, the total changes by %s%s.",
 			lo.Ternary(other.Reason == placement.ReasonNoKernel, "With a kernel on ", "Forced to ")+other.Device,
 			signed(other.Change.Total), lo.Ternary(other.Change.Proven, "", " in the best plan found"))
-		p.Linef("That moves %s: %s.", plural(len(other.Change.Moved), "node"), some(other.Change.Moved))
+		p.Linef("That moves %s: %s.", Plural(len(other.Change.Moved), "node"), Some(other.Change.Moved))
 		p.Gap()
 		p.Row("CHANGE", "ONCE", "PER RUN", "ALL RUNS")
 		componentRows(p, other.Change.Cost, runs, signed)
@@ -53,7 +53,7 @@ func reason(why placement.Reason, detail string) string {
 // Payback adds when an accelerator is worth using, and the missing kernels that cost most.
 func (p *Page) Payback(e *placement.PlanExplanation) {
 	if e.PaybackRuns > 0 {
-		p.Linef("An accelerator pays back from %s on.", plural(int(e.PaybackRuns), "run"))
+		p.Linef("An accelerator pays back from %s on.", Plural(int(e.PaybackRuns), "run"))
 	} else {
 		p.Linef("There is no run count at which an accelerator starts to beat the host alone.")
 	}
@@ -63,7 +63,7 @@ func (p *Page) Payback(e *placement.PlanExplanation) {
 	p.Gap()
 	p.Row("MISSING KERNEL", "DEVICE", "NODES", "TIME LOST", "COPIED PER RUN", "REASON")
 	for _, k := range lo.Slice(e.MissingKernels, 0, maxRows) {
-		p.Row(cmp.Or(k.Op, some(k.Nodes)), k.Device, strconv.Itoa(len(k.Nodes)),
+		p.Row(cmp.Or(k.Op, Some(k.Nodes)), k.Device, strconv.Itoa(len(k.Nodes)),
 			lo.Ternary(k.AtMost, "at most ", "")+Time(k.Lost), Bytes(k.BytesMoved), k.Reason)
 	}
 }
@@ -72,10 +72,7 @@ func (p *Page) Payback(e *placement.PlanExplanation) {
 func (p *Page) Sweep(parameter string, spans []placement.Span) {
 	p.Row(strings.ToUpper(parameter), "NODES", "REGIONS", "STREAMED", "TOTAL AT THE START", "MOVED")
 	for _, span := range spans {
-		extent := humanize.Comma(span.From)
-		if span.To > span.From {
-			extent += " to " + humanize.Comma(span.To)
-		}
+		extent := Extent(span)
 		if span.Plan == nil {
 			p.Row(extent, "-", "-", "-", "-", span.Err.Error())
 			continue
@@ -83,6 +80,14 @@ func (p *Page) Sweep(parameter string, spans []placement.Span) {
 		devices := slices.Collect(maps.Values(span.Plan.Assignment()))
 		streamed := lo.Flatten(lo.Values(span.Plan.Streamed))
 		p.Row(extent, tally(lo.Map(devices, func(d string, _ int) string { return "on " + d })),
-			strconv.Itoa(len(span.Plan.Regions)), strconv.Itoa(len(streamed)), Time(span.Plan.Total), cmp.Or(some(span.Moved), "-"))
+			strconv.Itoa(len(span.Plan.Regions)), strconv.Itoa(len(streamed)), Time(span.Plan.Total), cmp.Or(Some(span.Moved), "-"))
 	}
+}
+
+// Extent returns a span's range, as "1 to 63".
+func Extent(span placement.Span) string {
+	if span.To == span.From {
+		return humanize.Comma(span.From)
+	}
+	return humanize.Comma(span.From) + " to " + humanize.Comma(span.To)
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/samber/lo"
+
+	"github.com/berth/berth/costmodel"
 )
 
 // Page collects text, aligning each run of rows as a table.
@@ -110,7 +112,8 @@ func signed(ns int64) string {
 	return Time(ns)
 }
 
-func plural(n int, noun string) string {
+// Plural returns a count with its noun, as "1,000 runs".
+func Plural(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
@@ -135,8 +138,8 @@ func tally(items []string) string {
 	return strings.Join(parts, ", ")
 }
 
-// some lists the first few names.
-func some(names []string) string {
+// Some lists the first few names.
+func Some(names []string) string {
 	const most = 3
 	if len(names) <= most {
 		return strings.Join(names, ", ")
@@ -144,17 +147,11 @@ func some(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-// total returns a sum that the solver has already checked for overflow.
-func total(values [8]int64) int64 {
-	var sum int64
-	for _, ns := range values {
-		sum += ns
-	}
-	return sum
+// Total returns a sum that the solver has already checked for overflow.
+func Total(c costmodel.Components) int64 {
+	values := c.Values()
+	return lo.Sum(values[:])
 }
-
-// Plural returns a count with its noun, as "1,000 runs".
-func Plural(n int, noun string) string { return plural(n, noun) }
 
 // Ops lists the commonest ops of some steps, as "53 Conv, 1 Gemm".
 func Ops(steps []*Step) string {

@@ -41,7 +41,7 @@ func (r Plan) Page() *Page {
 	if r.Machine != nil {
 		title += " for " + cmp.Or(r.Machine.Name, "the machine")
 	}
-	p.Linef("%s, %s. All times are predictions.", title, plural(int(r.Problem.Runs), "run"))
+	p.Linef("%s, %s. All times are predictions.", title, Plural(int(r.Problem.Runs), "run"))
 	for _, section := range []func(*Page){r.devices, r.regions, r.copies, r.onHost, r.components, r.verdict} {
 		section(p)
 	}
@@ -71,7 +71,7 @@ func (r Plan) devices(p *Page) {
 // Model names a device's hardware.
 func Model(d *costmodel.Device) string {
 	if d.Threads > 0 {
-		return cmp.Or(d.Model, d.Kind) + ", " + plural(d.Threads, "thread")
+		return cmp.Or(d.Model, d.Kind) + ", " + Plural(d.Threads, "thread")
 	}
 	return cmp.Or(d.Model, d.Kind)
 }
@@ -99,17 +99,17 @@ func (r Plan) regions(p *Page) {
 		var perRun int64
 		var ops []string
 		for _, name := range region.Nodes {
-			perRun += total(nodes[name].Candidates[region.Device].PerRun.Values())
+			perRun += Total(nodes[name].Candidates[region.Device].PerRun)
 			ops = append(ops, nodes[name].Op)
 		}
 		p.Row(strconv.Itoa(i+1), region.Device, strconv.Itoa(len(region.Nodes)), Time(perRun),
 			lo.FirstOrEmpty(region.Nodes), cmp.Or(tally(lo.Compact(ops)), "-"))
 	}
 	if rest := len(r.Plan.Regions) - maxRows; rest > 0 {
-		p.Linef("… and %s", plural(rest, "more region"))
+		p.Linef("… and %s", Plural(rest, "more region"))
 	}
 	for _, device := range slices.Sorted(maps.Keys(lo.Invert(r.Plan.State))) {
-		p.Linef("State on %s: %s", device, some(slices.Sorted(maps.Keys(lo.PickByValues(r.Plan.State, []string{device})))))
+		p.Linef("State on %s: %s", device, Some(slices.Sorted(maps.Keys(lo.PickByValues(r.Plan.State, []string{device})))))
 	}
 }
 
@@ -131,10 +131,10 @@ func (r Plan) copies(p *Page) {
 		copyRow(p, c.Value, values[i:i+1])
 	}
 	for _, group := range byLink(values[shown:]) {
-		copyRow(p, plural(len(group), "more value"), group)
+		copyRow(p, Plural(len(group), "more value"), group)
 	}
 	for _, group := range byLink(weights) {
-		copyRow(p, plural(len(group), lo.Ternary(group[0].Once, "constant", "streamed constant")), group)
+		copyRow(p, Plural(len(group), lo.Ternary(group[0].Once, "constant", "streamed constant")), group)
 	}
 }
 
@@ -158,7 +158,7 @@ func (r Plan) onHost(p *Page) {
 		p.Gap()
 		p.Row("ON THE HOST", "BECAUSE")
 		for _, group := range lo.Slice(lo.PartitionBy(steps, because), 0, maxRows) {
-			p.Row(cmp.Or(Ops(group), plural(len(group), "node")), because(group[0]))
+			p.Row(cmp.Or(Ops(group), Plural(len(group), "node")), because(group[0]))
 		}
 	}
 	for _, caveat := range r.Caveats() {
@@ -177,10 +177,10 @@ func (r Plan) Caveats() []string {
 		}
 	}
 	if len(guessed) > 0 {
-		caveats = append(caveats, "Estimated, as berth does not know their operators: "+some(guessed))
+		caveats = append(caveats, "Estimated, as berth does not know their operators: "+Some(guessed))
 	}
 	if len(bounded) > 0 {
-		caveats = append(caveats, "Priced at a bound, as their shapes depend on data: "+some(bounded))
+		caveats = append(caveats, "Priced at a bound, as their shapes depend on data: "+Some(bounded))
 	}
 	return caveats
 }
@@ -199,7 +199,7 @@ func componentRows(p *Page, cost costmodel.Cost, runs int64, format func(int64) 
 	for i, name := range costmodel.ComponentNames() {
 		row(name, once[i], perRun[i])
 	}
-	row("total", total(once), total(perRun))
+	row("total", Total(cost.Once), Total(cost.PerRun))
 }
 
 func (r Plan) verdict(p *Page) {
