@@ -57,8 +57,8 @@ type Options struct {
 	// Failover has calls after the loss of a device planned again without it.
 	Failover bool
 
-	// Cache is the folder of calibrations, profiles and tuned choices. The default is berth under os.UserCacheDir.
-	// With NoCache, none are read or stored.
+	// Cache is the folder of calibrations, profiles and tuned choices. The default is the environment's BERTH_CACHE,
+	// or berth under os.UserCacheDir. With NoCache, none are read or stored.
 	Cache   string
 	NoCache bool
 	// Tuning is the policy of the [Tune] pass. The default is tune.DefaultPolicy in the mode tune.CacheOnly.
@@ -79,7 +79,7 @@ func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()
 
 // cachePath returns a path within the cache, or "" if there is no cache.
 func (o *Options) cachePath(names ...string) string {
-	folder := o.Cache
+	folder := cmp.Or(o.Cache, os.Getenv("BERTH_CACHE"))
 	if user, err := os.UserCacheDir(); folder == "" && err == nil {
 		folder = filepath.Join(user, "berth")
 	}

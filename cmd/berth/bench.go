@@ -1,15 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/passes"
 )
 
 // The first runs fault in memory and capture graphs.
@@ -17,18 +22,33 @@ const warmUpRuns = 3
 
 func benchCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "bench MODEL",
-		Short:   "Time steady runs of a model, beside the plan's prediction",
-		Example: "  berth bench model.onnx --dim batch=1 --threads 1 --iterations 50",
-		Args:    arguments("MODEL"),
+		Use:   "bench MODEL",
+		Short: "Time steady runs of a model, beside the plan's prediction",
+		Example: `  berth bench model.onnx --dim batch=1 --threads 1 --iterations 50
+  berth bench model.onnx --dim batch=1 --profile --trace trace.json`,
+		Args: arguments("MODEL"),
 	}
 	f := addJobFlags(command)
 	iterations := 20
 	countFlag(command, "iterations", "time `N` runs, after a warm-up (default 20)", func(n int) { iterations = n })
+	profile := command.Flags().Bool("profile", false, "also time each kernel; later plans of this model use those times")
+	trace := command.Flags().String("trace", "", "profile, and write the runs to `FILE` as a trace that Perfetto opens")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		start := time.Now()
 		return f.withJob(command.Context(), args[0], func(j *job) error {
+			if err := f.files.check(*trace); err != nil {
+				return err
+			}
 			result, err := j.bench(command.Context(), iterations, time.Since(start))
+			if err == nil && (*profile || *trace != "") {
+				var p *passes.Profile
+				if p, err = j.Profile(command.Context(), j.in, iterations); err == nil && *trace != "" {
+					err = f.files.write(*trace, func(w io.Writer) error { return report.Trace(w, p.Runs) })
+				}
+				if err == nil && *profile {
+					result.Kernels = p.Nodes
+				}
+			}
 			if err != nil {
 				return err
 			}
@@ -51,6 +71,7 @@ type benchmark struct {
 	Threads    int                         `json:"threads"`
 	Devices    []string                    `json:"devices"`
 	Counters   map[string]map[string]int64 `json:"counters,omitempty"`
+	Kernels    []passes.NodeProfile        `json:"kernels,omitempty"`
 }
 
 func (j *job) bench(ctx context.Context, iterations int, compile time.Duration) (benchmark, error) {
@@ -92,5 +113,17 @@ func (b benchmark) print(w io.Writer) error {
 	page.Linef("Measured over %d runs on %s; CPU threads: %d.", b.Iterations, strings.Join(b.Devices, " and "), b.Threads)
 	page.Row("MEDIAN", "MIN", "MAX", "PREDICTED", "LOAD AND COMPILE")
 	page.Row(report.Time(b.Median), report.Time(b.Min), report.Time(b.Max), report.Time(b.Predicted), report.Time(b.Compile))
+	if len(b.Kernels) > 0 {
+		page.Gap()
+		page.Row("NODE", "OP", "DEVICE", "KERNEL", "MEDIAN", "PREDICTED", "AVERAGE", "MIN", "MAX", "STD DEV",
+			"GFLOP/S", "GB/S", "ROOFLINE", "BEST BLOCK")
+	}
+	took := func(d time.Duration) string { return report.Time(int64(d)) }
+	slowestFirst := func(a, b passes.NodeProfile) int { return cmp.Compare(b.Median, a.Median) }
+	for _, k := range slices.SortedStableFunc(slices.Values(b.Kernels), slowestFirst) {
+		page.Row(k.Name, k.Op, k.Device, k.Kernel, took(k.Median), took(k.Predicted), took(k.Average), took(k.Min), took(k.Max),
+			took(k.StdDev), fmt.Sprintf("%.1f", k.GFLOPS), fmt.Sprintf("%.1f", k.MemoryBandwidth/1e9), percent(k.Roofline),
+			lo.Ternary(k.OptimalBlockSize > 0, strconv.Itoa(k.OptimalBlockSize), "-"))
+	}
 	return page.Print(w)
 }

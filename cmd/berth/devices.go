@@ -27,7 +27,7 @@ func devicesCommand() *cobra.Command {
 		}
 		var unusable []error
 		if machine == nil {
-			machine, unusable = passes.Detect(passes.Options{})
+			machine, unusable = passes.Detect(s.options)
 		}
 		var page report.Page
 		out := command.OutOrStdout()

@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -27,7 +28,7 @@ type settings struct {
 func newSettings(command *cobra.Command) *settings {
 	s := &settings{options: passes.Options{
 		Dims: map[string]int{}, MaxDims: map[string]int{}, Shapes: map[string]ir.Shape{},
-		Memory: map[string]int64{}, State: map[string]string{},
+		Memory: map[string]int64{}, State: map[string]string{}, Logger: warningsOf(command),
 	}}
 	command.Flags().BoolVar(&s.json, "json", false, "print the result as JSON")
 	return s
@@ -47,6 +48,7 @@ func (s *settings) addPlanningFlags(command *cobra.Command) {
 	s.addShapeFlags(command)
 	s.addMachineFlag(command)
 	command.Flags().StringVar(&s.plan, "plan", "", "follow the plan that 'berth plan --save' wrote to `FILE`, without solving")
+	command.Flags().BoolVar(&s.options.NoCache, "no-cache", false, "neither read nor store calibrations, profiles and tuned choices")
 	countFlag(command, "runs", "the plan will run `N` times (default 1000)", func(n int) { s.options.Runs = int64(n) })
 	countFlag(command, "threads", "use `N` threads on the CPU (default all)", func(n int) { s.options.Threads = n })
 	pairFlag(command, "memory", "limit what berth allocates on a device, as `gpu0=2GiB`", s.setMemory)
@@ -75,6 +77,15 @@ func countFlag(command *cobra.Command, name, usage string, set func(int)) {
 		n, err := parseNumber(text, 1)
 		set(n)
 		return err
+	})
+}
+
+func budgetFlag(command *cobra.Command, usage string, budget *time.Duration) {
+	command.Flags().Func("budget", usage, func(text string) (err error) {
+		if *budget, err = time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", ""))); err != nil || *budget <= 0 {
+			return fmt.Errorf("%q is not a time such as 30s or 2m", text)
+		}
+		return nil
 	})
 }
 

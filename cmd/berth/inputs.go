@@ -16,10 +16,9 @@ import (
 
 	"github.com/berth/berth/frontends/npy"
 	"github.com/berth/berth/frontends/onnx"
-	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/internal/specialize"
+	"github.com/berth/berth/internal/standalone"
 	"github.com/berth/berth/ir"
-	"github.com/berth/berth/ir/op/core"
 	"github.com/berth/berth/passes"
 )
 
@@ -109,27 +108,16 @@ func readTensor(path string) (*ir.Tensor, error) {
 	})
 }
 
-// random returns seeded inputs for a specialized graph. Floats lie between −1 and 1.
-// The others are 0 or 1, which suits both masks and indices.
+// random returns seeded inputs for a specialized graph.
 func (f *inputFlags) random(g *ir.Graph) (map[string]*ir.Tensor, error) {
 	source := rand.New(rand.NewPCG(f.seed, 0))
 	inputs := map[string]*ir.Tensor{}
 	for _, port := range g.Inputs {
-		t, err := ir.NewTensor(ir.Type{DType: ir.Float32, Shape: port.Value.Shape})
+		t, err := standalone.Random(port.Value.Type, source)
 		if err != nil {
 			return nil, fmt.Errorf("input %q: %w", port.Name, err)
 		}
-		elements := ir.Elements[float32](t.Data)
-		for i := range elements {
-			if elements[i] = 2*source.Float32() - 1; !port.Value.DType.IsFloat() {
-				elements[i] = lo.Ternary[float32](elements[i] < 0, 0, 1)
-			}
-		}
-		cast, err := ref.Apply(core.Cast{To: port.Value.DType}, []*ir.Tensor{t})
-		if err != nil {
-			return nil, fmt.Errorf("input %q: %w", port.Name, err)
-		}
-		inputs[port.Name] = cast[0]
+		inputs[port.Name] = t
 	}
 	return inputs, nil
 }

@@ -40,7 +40,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		PersistentPreRun: func(*cobra.Command, []string) { started = true },
 	}
 	root.AddCommand(devicesCommand(), costCommand(), planCommand(), explainCommand(), runCommand(), benchCommand())
-	root.AddCommand(exportCommand())
+	root.AddCommand(calibrateCommand(), tuneCommand(), exportCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

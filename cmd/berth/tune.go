@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/costmodel/tune"
+	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/passes"
+)
+
+func tuneCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "tune MODEL",
+		Short: "Choose kernels, lowerings and the plan by measurement; later runs use the result",
+		Long: "Choose kernels, lowerings and the plan by measurement; later runs at the same shapes use the result.\n" +
+			"A search that the budget cuts short goes on the next time.",
+		Example: "  berth tune model.onnx --dim batch=1 --threads 1 --budget 1m",
+		Args:    arguments("MODEL"),
+	}
+	f, policy := addJobFlags(command), tune.DefaultPolicy()
+	budgetFlag(command, "search for about this `TIME`, and check the whole model for as long at most (default 30s)", &policy.Budget)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		f.options.Tuning = &policy
+		return f.withJob(command.Context(), args[0], func(j *job) error {
+			result := summarizeTuning(j.Choices)
+			if f.json {
+				return printJSON(command.OutOrStdout(), result)
+			}
+			return result.print(command.OutOrStdout())
+		})
+	}
+	return command
+}
+
+type tuning struct {
+	Speedup  float64         `json:"speedup"` // of the whole model; 1 if it stays untuned
+	Complete bool            `json:"complete"`
+	Choices  []passes.Choice `json:"choices"`
+}
+
+func summarizeTuning(choices []passes.Choice) tuning {
+	t := tuning{Speedup: 1, Complete: true, Choices: append([]passes.Choice{}, choices...)}
+	for _, c := range choices {
+		if t.Complete = t.Complete && c.Complete; c.Scope == tune.Application && c.Winner > 0 {
+			t.Speedup = c.Results[c.Winner].Speedup
+		}
+	}
+	return t
+}
+
+func (t tuning) print(w io.Writer) error {
+	var page report.Page
+	for _, c := range t.Choices {
+		page.Linef("%s: %s", subjectOf(c), c.Results[c.Winner].Name)
+		for _, r := range c.Results {
+			page.Row("  "+r.Name, string(r.Verdict), lo.Ternary(r.Pairs > 0, report.Time(int64(r.Median)), "-"), r.Reason)
+		}
+		page.Gap()
+	}
+	if t.Speedup > 1 {
+		page.Linef("The tuned model measured %.2f× as fast as the untuned one.", t.Speedup)
+	} else {
+		page.Linef("Nothing beat the untuned model, so it stays as it is.")
+	}
+	if !t.Complete {
+		page.Linef("The search is not complete: tune again to go on.")
+	}
+	return page.Print(w)
+}
+
+func subjectOf(c passes.Choice) string {
+	switch {
+	case c.Scope == tune.Application:
+		return "The whole model"
+	case c.Scope == tune.Region:
+		return fmt.Sprintf("The region from %s on %s", c.Nodes[0], c.Device)
+	case len(c.Nodes) > 1:
+		return fmt.Sprintf("%s and %d like it on %s", c.Nodes[0], len(c.Nodes)-1, c.Device)
+	}
+	return c.Nodes[0] + " on " + c.Device
+}
