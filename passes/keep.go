@@ -36,7 +36,7 @@ func keep(u *Unit) *keptPlacement {
 }
 
 func sourceNames(n *ir.Node) []string {
-	return lo.UniqMap(n.Sources, func(s ir.Source, _ int) string { return s.Name })
+	return lo.Uniq(lo.Map(n.Sources, func(s ir.Source, _ int) string { return s.Name })) // lo.UniqMap shuffles
 }
 
 // add notes the next node in the running order.
