@@ -25,7 +25,7 @@ func (b *builder) gather(op core.Gather) {
 		// Whole pixels move, as when an image is resized.
 		k.data, k.out, inner = b.input(data), b.resultAs(result, data.DType, imageLayout(result.Shape)), inner*l.channels
 	} else {
-		k.data, k.out = b.prepared(data, form{dtype: data.DType}), b.result(result, plain)
+		k.data, k.out = b.plainInput(data), b.result(result, plain)
 	}
 	b.emitGather(k, inner)
 }
@@ -34,7 +34,7 @@ func (b *builder) gatherND(op core.GatherND) {
 	data, indices := b.node.Inputs[0], b.node.Inputs[1].Shape
 	last := len(indices) - 1
 	b.emitGather(&gatherer{
-		data: b.prepared(data, form{dtype: data.DType}), out: b.result(b.node.Outputs[0], plain),
+		data: b.plainInput(data), out: b.result(b.node.Outputs[0], plain),
 		table:    data.Shape[op.BatchDims:][:indices[last]],
 		perTable: indices[op.BatchDims:last].Len(), indexStride: indices[op.BatchDims:].Len(),
 	}, data.Shape[op.BatchDims+indices[last]:].Len())
@@ -51,24 +51,123 @@ func (k *gatherer) do(w *worker, unit int) {
 	first, end := part(unit, k.units, k.slices)
 	table, taken, indices := first/k.perTable, first%k.perTable, ir.Elements[int64](k.indices.data)
 	for out := k.out.data[first*k.slice : end*k.slice]; len(out) > 0; out = out[k.slice:] {
-		position, coordinates := table, indices[table*k.indexStride+taken*len(k.table):]
-		for axis, size := range k.table {
-			index := coordinates[axis]
-			if index < -int64(size) || index >= int64(size) {
-				w.err = fmt.Errorf("%w: %d on an axis of size %d", core.ErrIndex, index, size)
-				return
-			}
-			if position = position*size + int(index); index < 0 {
-				position += size
-			}
+		position, ok := w.locate(table, indices[table*k.indexStride+taken*len(k.table):], k.table)
+		if !ok {
+			return
 		}
-		if from := k.data.data[position*k.slice:]; k.slice == floatSize {
-			*(*[floatSize]byte)(out) = [floatSize]byte(from)
-		} else {
-			copy(out[:k.slice], from)
-		}
+		copySlice(out, k.data.data[position*k.slice:], k.slice)
 		if taken++; taken == k.perTable {
 			table, taken = table+1, 0
 		}
+	}
+}
+
+// locate returns the position of coordinates in one of some tables, or else sets the worker's error.
+func (w *worker) locate(table int, coordinates []int64, shape ir.Shape) (position int, ok bool) {
+	position = table
+	for axis, size := range shape {
+		index := coordinates[axis]
+		if index < -int64(size) || index >= int64(size) {
+			w.err = fmt.Errorf("%w: %d on an axis of size %d", core.ErrIndex, index, size)
+			return 0, false
+		}
+		if position = position*size + int(index); index < 0 {
+			position += size
+		}
+	}
+	return position, true
+}
+
+func copySlice(to, from []byte, size int) {
+	if size == floatSize {
+		*(*[floatSize]byte)(to) = [floatSize]byte(from)
+	} else {
+		copy(to[:size], from)
+	}
+}
+
+// elementMover is GatherElements, or in the other direction ScatterElements. A unit is some lines of the indices.
+type elementMover struct {
+	table, listed, indices *tensor // listed has an element for each index
+	scatters               bool
+	shape, axis            ir.Shape // of the indices, and of the table's indexed axis
+	strides                []int    // of the table, with zero for that axis
+	step                   int      // along that axis
+	units                  int
+}
+
+func (b *builder) moveElements(axis int, k *elementMover) {
+	table, indices := b.node.Inputs[0].Shape, b.node.Inputs[1]
+	k.indices, k.shape, k.axis = b.prepared(indices, form{dtype: ir.Int64}), indices.Shape, table[axis:][:1]
+	k.strides, k.units = table.Strides(), 1
+	if k.step, k.strides[axis] = k.strides[axis], 0; !k.scatters { // of two updates to one place, the last must win
+		k.units = min(k.shape[:len(k.shape)-1].Len(), ceilDiv(k.shape.Len(), blockElements))
+	}
+	b.emit(job{k, k.units, 4 * k.shape.Len()})
+}
+
+func (b *builder) gatherElements(op core.GatherElements) {
+	b.moveElements(op.Axis, &elementMover{table: b.plainInput(b.node.Inputs[0]), listed: b.result(b.node.Outputs[0], plain)})
+}
+
+func (k *elementMover) do(w *worker, unit int) {
+	last, size, indices := len(k.shape)-1, k.table.dtype.Size(), ir.Elements[int64](k.indices.data)
+	for line, end := part(unit, k.units, k.shape[:last].Len()); line < end; line++ {
+		start, first := offsetAt(line, k.shape[:last], k.strides), line*k.shape[last]
+		for i := range k.shape[last] {
+			position, ok := w.locate(0, indices[first+i:], k.axis)
+			if !ok {
+				return
+			}
+			to, from := k.listed.data[(first+i)*size:], k.table.data[(start+i*k.strides[last]+position*k.step)*size:]
+			if k.scatters {
+				to, from = from, to
+			}
+			copySlice(to, from, size)
+		}
+	}
+}
+
+// updatable returns the current node's result as a copy of its first input.
+func (b *builder) updatable() *tensor {
+	out := b.result(b.node.Outputs[0], plain)
+	b.copyTensor(out, b.input(b.node.Inputs[0]))
+	return out
+}
+
+func (b *builder) scatterElements(op core.ScatterElements) bool {
+	if !op.Reduce {
+		b.moveElements(op.Axis, &elementMover{table: b.updatable(), listed: b.plainInput(b.node.Inputs[2]), scatters: true})
+	}
+	return !op.Reduce
+}
+
+// sliceWriter is ScatterND, in one unit.
+type sliceWriter struct {
+	out, updates, indices *tensor
+	table                 ir.Shape
+	slice                 int // bytes
+}
+
+func (b *builder) scatterND(op core.ScatterND) bool {
+	if op.Reduce {
+		return false
+	}
+	data, indices := b.node.Inputs[0], b.node.Inputs[1]
+	depth := indices.Shape[len(indices.Shape)-1]
+	b.emit(job{kernel: &sliceWriter{
+		out: b.updatable(), updates: b.plainInput(b.node.Inputs[2]), indices: b.prepared(indices, form{dtype: ir.Int64}),
+		table: data.Shape[:depth], slice: data.Shape[depth:].Len() * data.DType.Size(),
+	}, units: 1})
+	return true
+}
+
+func (k *sliceWriter) do(w *worker, _ int) {
+	for i := range k.updates.size / k.slice {
+		position, ok := w.locate(0, ir.Elements[int64](k.indices.data)[i*len(k.table):], k.table)
+		if !ok {
+			return
+		}
+		copySlice(k.out.data[position*k.slice:], k.updates.data[i*k.slice:], k.slice)
 	}
 }

@@ -69,7 +69,7 @@ func (b *builder) pad(op core.Pad) {
 		b.surround(out, b.input(x), fill, channelsToEnd(x.Shape), channelsToEnd(result.Shape), channelsToEnd(op.Before))
 		return
 	}
-	b.surround(b.result(result, plain), b.prepared(x, form{dtype: x.DType}), fill, x.Shape, result.Shape, op.Before)
+	b.surround(b.result(result, plain), b.plainInput(x), fill, x.Shape, result.Shape, op.Before)
 }
 
 // surround pads from, whose memory has the shape inner, to the shape outer.

@@ -115,6 +115,12 @@ func (b *builder) lowerAnyType() bool {
 		b.gather(op)
 	case core.GatherND:
 		b.gatherND(op)
+	case core.GatherElements:
+		b.gatherElements(op)
+	case core.ScatterElements:
+		return b.scatterElements(op)
+	case core.ScatterND:
+		return b.scatterND(op)
 	case core.CumSum:
 		return b.cumSum(op)
 	default:
@@ -147,6 +153,8 @@ func (b *builder) lowerFloats() bool {
 		b.gru(op)
 	case core.Pool:
 		return b.pooling(op)
+	case core.TopK:
+		return b.topK(op)
 	case core.Reduce:
 		return b.reduce(op)
 	default:

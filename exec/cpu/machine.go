@@ -48,11 +48,16 @@ func (j job) run(m *machine) error {
 	return err
 }
 
+// processor is what kernels are chosen by.
+type processor struct {
+	*simd.Kernels
+	cache int // bytes in one core's second-level cache
+}
+
 // machine is the threads and the kernels of one session.
 type machine struct {
-	*simd.Kernels
+	processor
 	threads int
-	cache   int // bytes in one core's second-level cache
 	pool    *workers.Pool
 	workers []*worker
 	kernel  kernel // of the running job
@@ -89,13 +94,17 @@ func (w *worker) holds(key int) bool {
 }
 
 // newMachine returns a machine that can be lowered for. It runs nothing until it is started.
-func newMachine(d *costmodel.Device) (*machine, error) {
+func (p provider) newMachine(d *costmodel.Device) (*machine, error) {
 	if d.Threads < 0 || d.Threads > maxThreads {
 		return nil, fmt.Errorf("cannot run on %d threads: the limit is %d", d.Threads, maxThreads)
 	}
-	kernels, err := chosenKernels()
-	threads, cache := cmp.Or(d.Threads, runtime.GOMAXPROCS(0)), min(max(cpuid.CPU.Cache.L2, 256<<10), 2<<20)
-	return &machine{Kernels: kernels, threads: threads, cache: cache}, err
+	m := &machine{processor: p.processor, threads: cmp.Or(d.Threads, runtime.GOMAXPROCS(0))}
+	var err error
+	if m.Kernels == nil {
+		m.Kernels, err = chosenKernels()
+		m.cache = min(max(cpuid.CPU.Cache.L2, 256<<10), 2<<20)
+	}
+	return m, err
 }
 
 func (m *machine) start() {

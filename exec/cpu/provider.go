@@ -22,7 +22,9 @@ const (
 	maxThreads  = 1024
 )
 
-type provider struct{}
+type provider struct {
+	processor processor // zero for the one that this process runs on
+}
 
 // New returns the provider of kind "cpu".
 func New() exec.Provider { return provider{} }
@@ -51,20 +53,20 @@ func (provider) Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate, e
 	return estimate(n, d)
 }
 
-func (provider) Footprint(p *exec.Program, d *costmodel.Device) (int64, error) {
-	m, err := newMachine(d)
+func (p provider) Footprint(program *exec.Program, d *costmodel.Device) (int64, error) {
+	m, err := p.newMachine(d)
 	if err != nil {
 		return 0, err
 	}
-	lowered, err := lower(m, nil, p)
+	lowered, err := lower(m, nil, program)
 	if err != nil {
 		return 0, err
 	}
 	return lowered.footprint(m.threads), nil
 }
 
-func (provider) Open(d *costmodel.Device) (exec.Session, error) {
-	m, err := newMachine(d)
+func (p provider) Open(d *costmodel.Device) (exec.Session, error) {
+	m, err := p.newMachine(d)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
@@ -33,7 +34,7 @@ func (b *builder) cumSum(op core.CumSum) bool {
 	if x.DType != ir.Float32 && x.DType != ir.Int32 && x.DType != ir.Int64 {
 		return false
 	}
-	in := b.prepared(x, form{dtype: x.DType})
+	in := b.plainInput(x)
 	l := linesOf(in, b.result(b.node.Outputs[0], plain), x.Shape[op.Axis], x.Shape[op.Axis+1:].Len())
 	var k kernel = &runningSum[float32, float64]{l, op}
 	switch x.DType {
@@ -65,13 +66,17 @@ func (k *runningSum[T, Sum]) do(_ *worker, unit int) {
 }
 
 // extremeFinder is ArgMax, or with a negative sign ArgMin. The first NaN beats every number.
+// With an output of floats, it gives the element and not its position.
 type extremeFinder struct {
 	lines
 	sign float32
 }
 
 func (b *builder) scanReduce(op core.Reduce) bool {
-	if op.Kind != core.ReduceArgMax && op.Kind != core.ReduceArgMin {
+	result := ir.Int64
+	if op.Kind == core.ReduceMin {
+		result = ir.Float32
+	} else if op.Kind != core.ReduceArgMax && op.Kind != core.ReduceArgMin {
 		return false
 	}
 	x := b.node.Inputs[0]
@@ -79,8 +84,8 @@ func (b *builder) scanReduce(op core.Reduce) bool {
 	if along := channelsLast(length, inner); along != plain && along == b.layoutOf(x) {
 		l, inner = along, 1
 	}
-	k := &extremeFinder{linesOf(b.floatInput(x, l), b.result(b.node.Outputs[0], plain), length, inner), 1}
-	if op.Kind == core.ReduceArgMin {
+	k := &extremeFinder{linesOf(b.floatInput(x, l), b.resultAs(b.node.Outputs[0], result, plain), length, inner), 1}
+	if op.Kind != core.ReduceArgMax {
 		k.sign = -1
 	}
 	b.emit(job{k, k.units, 2 * x.Shape.Len()})
@@ -96,6 +101,65 @@ func (k *extremeFinder) do(_ *worker, unit int) {
 				best, top = i, x
 			}
 		}
-		ir.Elements[int64](k.out.data)[line] = int64(best)
+		if k.out.dtype == ir.Float32 {
+			k.out.floats()[line] = in[best*k.inner]
+		} else {
+			ir.Elements[int64](k.out.data)[line] = int64(best)
+		}
 	}
+}
+
+// selector is TopK. It sorts keys that have an element's rank in their upper half and its position in the lower.
+type selector struct {
+	lines
+	positions *tensor
+	op        core.TopK
+}
+
+func (b *builder) topK(op core.TopK) bool {
+	x, out := b.node.Inputs[0], b.node.Outputs
+	if int64(x.Shape[op.Axis]) > math.MaxUint32 {
+		return false
+	}
+	l := linesOf(b.floatInput(x, plain), b.resultAs(out[0], ir.Float32, plain), x.Shape[op.Axis], x.Shape[op.Axis+1:].Len())
+	b.needScratch(4 * op.K)
+	b.emit(job{&selector{l, b.result(out[1], plain), op}, l.units, 6 * x.Shape.Len()})
+	return true
+}
+
+func (k *selector) do(w *worker, unit int) {
+	count := k.op.K
+	for line, end := part(unit, k.units, k.count); line < end; line++ {
+		in := k.in.floats()[k.start(line):]
+		// Whenever twice the wanted keys have gathered, the worse half goes and sets a bar for the rest.
+		keys, bar := ir.Elements[uint64](asBytes(w.scratch))[:0], uint64(math.MaxUint64)
+		for i := range k.length {
+			if key := uint64(k.rank(in[i*k.inner]))<<32 | uint64(i); key < bar {
+				if keys = append(keys, key); len(keys) == 2*count {
+					slices.Sort(keys)
+					keys, bar = keys[:count], keys[count-1]
+				}
+			}
+		}
+		slices.Sort(keys)
+		for i, key := range keys[:count] {
+			position, to := int(uint32(key)), (line/k.inner*count+i)*k.inner+line%k.inner
+			k.out.floats()[to], ir.Elements[int64](k.positions.data)[to] = in[position*k.inner], int64(position)
+		}
+	}
+}
+
+// rank is lower for a better element. NaN is larger than every number, and both zeros are equal.
+func (k *selector) rank(x float32) uint32 {
+	const sign = 1 << 31
+	ascending := math.Float32bits(x) | sign
+	if math.IsNaN(float64(x)) {
+		ascending = math.MaxUint32
+	} else if x < 0 {
+		ascending = ^ascending
+	}
+	if k.op.Smallest {
+		return ascending
+	}
+	return ^ascending
 }

@@ -73,6 +73,9 @@ func (b *builder) floatInput(v *ir.Value, l layout) *tensor {
 	return b.prepared(v, form{dtype: ir.Float32, layout: l})
 }
 
+// plainInput returns a value in its own type and the plain layout.
+func (b *builder) plainInput(v *ir.Value) *tensor { return b.prepared(v, form{dtype: v.DType}) }
+
 // layoutOf returns the layout that a value was made in.
 func (b *builder) layoutOf(v *ir.Value) layout {
 	if v = v.Storage(); v.Const != nil {

@@ -37,8 +37,8 @@ func (m *machine) describeVariant(v variant) exec.Variant {
 	return exec.Variant{Name: v.kernel}
 }
 
-func (provider) Variants(n *ir.Node, d *costmodel.Device) []exec.Variant {
-	m, err := newMachine(d)
+func (p provider) Variants(n *ir.Node, d *costmodel.Device) []exec.Variant {
+	m, err := p.newMachine(d)
 	if err != nil {
 		return nil // Open reports it
 	}

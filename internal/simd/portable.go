@@ -10,15 +10,29 @@ import (
 // Three rows of four sums, with their operands, just fit the sixteen registers that amd64 has.
 const portableLanes, portableRows = 4, 3
 
-func portable() *Kernels {
+func portable() *Kernels { return portableWith(portableLanes, portableRows, maxTileVectors) }
+
+// Imitations returns portable kernels with the vectors and tiles of each instruction set, so that any processor
+// can test the code that depends on those.
+func Imitations() []*Kernels {
+	wide, narrow := portableWith(16, maxTileRows, 4), portableWith(8, maxTileRows, 2)
+	wide.Name, narrow.Name = "like "+AVX512, "like "+AVX2
+	return []*Kernels{wide, narrow}
+}
+
+func portableWith(lanes, tileRows, tileVectors int) *Kernels {
 	k := &Kernels{
-		Name: Portable, Lanes: portableLanes, TileRows: portableRows, PanelWidth: portableLanes * maxTileVectors,
+		Name: Portable, Lanes: lanes, TileRows: tileRows, PanelWidth: lanes * tileVectors,
 		Transpose: transpose, Normalize: normalize, Softmax: softmax, LogSoftmax: logSoftmax,
 		RowSum: rowSum, RowMax: rowMax, Depthwise: depthwise, WindowSum: windowSum, WindowMax: windowMax,
 	}
-	for rows := range portableRows {
-		for vectors := range maxTileVectors {
-			k.tiles[rows][vectors] = func(p *Product) { multiplyTiles(p, rows+1, vectors+1) }
+	for rows := range tileRows {
+		for vectors := range tileVectors {
+			k.tiles[rows][vectors] = func(p *Product) {
+				for left := p.tiles * (rows + 1); left > 0; left -= portableRows {
+					multiplyTile(p, min(left, portableRows), (vectors+1)*lanes, vectors*lanes+p.tail)
+				}
+			}
 		}
 	}
 	for fn := range k.Map {
@@ -58,38 +72,34 @@ func addTo(sums, terms []float32) {
 	}
 }
 
-func multiplyTiles(p *Product, rows, vectors int) {
-	width := vectors * portableLanes
-	columns := width - portableLanes + p.tail
-	for range p.tiles {
-		var starts [portableRows]int
-		for i := range starts {
-			row := p.row + min(i, rows-1)
-			if starts[i] = row * p.AStride; p.RowOffsets != nil {
-				starts[i] = unsafe.Slice(p.RowOffsets, row+1)[row]
-			}
+func multiplyTile(p *Product, rows, width, columns int) {
+	var starts [portableRows]int
+	for i := range starts {
+		row := p.row + min(i, rows-1)
+		if starts[i] = row * p.AStride; p.RowOffsets != nil {
+			starts[i] = unsafe.Slice(p.RowOffsets, row+1)[row]
 		}
-		for column := 0; column < columns; column += portableLanes {
-			var sums [portableRows][portableLanes]float32
-			for segment, offset := range unsafe.Slice(p.SegmentOffsets, p.Segments) {
-				b := span(p.B, segment*p.Depth*width, p.Depth*width)[column:]
-				if first := span(p.A, starts[0]+offset, p.Depth); rows == 1 {
-					multiplyRow(&sums[0], first, b, width)
-				} else {
-					second, third := span(p.A, starts[1]+offset, p.Depth), span(p.A, starts[2]+offset, p.Depth)
-					multiplyRows(&sums, first, second, third, b, width)
-				}
-			}
-			for i := range rows {
-				row := sums[i][:min(portableLanes, columns-column)]
-				if p.Accumulate {
-					addTo(row, span(p.Out, (p.row+i)*p.OutStride+column, len(row)))
-				}
-				p.store(row, p.row+i, column)
-			}
-		}
-		p.row += rows
 	}
+	for column := 0; column < columns; column += portableLanes {
+		var sums [portableRows][portableLanes]float32
+		for segment, offset := range unsafe.Slice(p.SegmentOffsets, p.Segments) {
+			b := span(p.B, segment*p.Depth*width, p.Depth*width)[column:]
+			if first := span(p.A, starts[0]+offset, p.Depth); rows == 1 {
+				multiplyRow(&sums[0], first, b, width)
+			} else {
+				second, third := span(p.A, starts[1]+offset, p.Depth), span(p.A, starts[2]+offset, p.Depth)
+				multiplyRows(&sums, first, second, third, b, width)
+			}
+		}
+		for i := range rows {
+			row := sums[i][:min(portableLanes, columns-column)]
+			if p.Accumulate {
+				addTo(row, span(p.Out, (p.row+i)*p.OutStride+column, len(row)))
+			}
+			p.store(row, p.row+i, column)
+		}
+	}
+	p.row += rows
 }
 
 func multiplyRow(sums *[portableLanes]float32, a, b []float32, width int) {

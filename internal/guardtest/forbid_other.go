@@ -1,0 +1,5 @@
+//go:build !unix
+
+package guardtest
+
+func forbid([]byte) error { return nil }
