@@ -103,12 +103,13 @@ func (p *program) addWork(index int, r *region) error {
 	return nil
 }
 
-// familyLaunch is the entry of a device's rates whose overhead is what launching one kernel costs the host.
-const familyLaunch = "launch"
-
 // capturePays reports whether launching a graph is cheaper than launching its kernels and copies.
+// Where the cost of a launch is unknown, it is taken to be that of a graph.
 func capturePays(launches int, d *costmodel.Device) bool {
-	return float64(launches)*float64(d.Rates(familyLaunch).Overhead) > float64(d.Region.PerRun.Queue)
+	if d.Launch == 0 {
+		return launches > 1
+	}
+	return float64(launches)*float64(d.Launch) > float64(d.Region.PerRun.Queue)
 }
 
 func (p *program) Run(ctx context.Context, index int, frame *exec.Frame) error {

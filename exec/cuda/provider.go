@@ -31,8 +31,6 @@ type Options struct {
 	CacheFolder string
 	// Logger is told of fallbacks. The default is slog.Default.
 	Logger *slog.Logger
-
-	serial bool // always use the frugal schedule, to time kernels apart
 }
 
 type provider struct{ options Options }
@@ -99,7 +97,7 @@ func stretched(w ir.Work, share float64) ir.Work {
 	for cost, n := range w.Counts {
 		w.Counts[cost] = stretch(n)
 	}
-	w.BytesRead = stretch(w.BytesRead)
+	w.BytesRead, w.BytesStored = stretch(w.BytesRead), stretch(w.BytesStored)
 	return w
 }
 

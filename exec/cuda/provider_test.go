@@ -77,6 +77,19 @@ func TestEstimateFollowsTheKernel(t *testing.T) {
 	}
 }
 
+func TestIdleMultiprocessorsSlowStoredBytesToo(t *testing.T) {
+	device := &costmodel.Device{
+		Kernels: map[string]costmodel.Rates{"default": {FMAPerSecond: 1e30, BytesPerSecond: 1e9}},
+		Caches:  []costmodel.Cache{{Bytes: 1 << 29, Speedup: 10}, {Bytes: 1 << 30, Speedup: 1}},
+	}
+	const bytes, multiprocessors = 4 << 20, 132
+	n := newSample(ir.Float32, core.Reduce{To: 1}, ir.Shape{bytes / 4}).node(t) // One block reads it all.
+	n.Work.BytesStored, n.Work.WorkingSet = bytes, 1<<30
+	estimate, err := cuda.New(cuda.Options{}).Estimate(n, device)
+	require.NoError(t, err)
+	assert.InEpsilon(t, bytes*multiprocessors, estimate.Cost.PerRun.Execution, 1e-3)
+}
+
 func TestDetect(t *testing.T) {
 	controls, provider := cudatest.StandIn(t), cuda.New(quiet)
 	const total, taken = 64 << 20, 16 << 20
@@ -90,6 +103,7 @@ func TestDetect(t *testing.T) {
 		assert.Equal(t, i, device.Index)
 		assert.Equal(t, costmodel.Prior, device.Source, "it is not the model that the preset describes")
 		assert.Equal(t, presetGPU(t).Kernels, device.Kernels)
+		assert.Positive(t, device.Launch)
 		assert.Less(t, device.Memory, free)
 		assert.Greater(t, device.Memory, free*9/10)
 		assert.Positive(t, min(found[i].Upload.BytesPerSecond, found[i].Download.BytesPerSecond))

@@ -235,24 +235,25 @@ func chain(kernels int) *whole {
 }
 
 func TestScenarioC9(t *testing.T) {
-	for _, c := range []struct {
-		kernels     int
-		copies      bool
-		graphLaunch int64 // zero for the preset's
-		options     cuda.Options
-		captured    bool
+	for name, c := range map[string]struct {
+		kernels  int
+		copies   bool
+		costs    func(*costmodel.Device)
+		options  cuda.Options
+		captured bool
 	}{
-		{kernels: 1},
-		{kernels: 1, copies: true, captured: true},
-		{kernels: 200, captured: true},
-		{kernels: 1, graphLaunch: 1, captured: true},
-		{kernels: 200, graphLaunch: 1e9},
-		{kernels: 200, options: cuda.Options{Direct: true}},
+		"one kernel":                 {kernels: 1},
+		"one kernel with copies":     {kernels: 1, copies: true, captured: true},
+		"many kernels":               {kernels: 200, captured: true},
+		"graphs are cheap":           {kernels: 1, costs: func(d *costmodel.Device) { d.Region.PerRun.Queue = 1 }, captured: true},
+		"launches are cheap":         {kernels: 200, costs: func(d *costmodel.Device) { d.Launch = 1 }},
+		"launches are not priced":    {kernels: 2, costs: func(d *costmodel.Device) { d.Launch = 0 }, captured: true},
+		"direct launches are chosen": {kernels: 200, options: cuda.Options{Direct: true}},
 	} {
-		t.Run(fmt.Sprintf("%d kernels, copies %t, graph launch %d, direct %t", c.kernels, c.copies, c.graphLaunch, c.options.Direct), func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			device := presetGPU(t)
-			if c.graphLaunch != 0 {
-				device.Region.PerRun.Queue = c.graphLaunch
+			if c.costs != nil {
+				c.costs(device)
 			}
 			session, w := openOn(t, c.options, device), chain(c.kernels)
 			if !c.copies {

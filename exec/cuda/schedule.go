@@ -96,7 +96,7 @@ func (s *schedule) footprint() int64 {
 
 // scheduleWithin returns the fast schedule if it fits in limit, and otherwise the frugal one.
 func scheduleWithin(p *exec.Program, options Options, limit int64) (*schedule, error) {
-	s, err := newSchedule(p, options.kernels(), options.serial)
+	s, err := newSchedule(p, options.kernels(), false)
 	for _, v := range p.Resident {
 		if limit > 0 {
 			limit = max(limit-2*int64(v.Bytes()), 1) // State alternates between two blocks.

@@ -7,14 +7,12 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/nvrtc"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/ir"
 )
 
 //go:embed cu/*.cu
 var files embed.FS
-
-// launchRevision goes up when a change to this package's Go code changes the speed of kernels.
-const launchRevision = 1
 
 // Version tells these kernels from those of any other build.
 func Version() string {
@@ -24,7 +22,7 @@ func Version() string {
 		text, _ := files.ReadFile("cu/" + entry.Name())
 		hash.Write(text)
 	}
-	return fmt.Sprintf("%d.%x", launchRevision, hash.Sum(nil)[:4])
+	return fmt.Sprintf("%d.%x", workload.KernelVersion, hash.Sum(nil)[:4])
 }
 
 // Module is a unit of compilation. Equal modules have equal source.
