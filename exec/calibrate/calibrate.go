@@ -26,8 +26,6 @@ type Options struct {
 	Budget time.Duration
 	// Progress is told the share of the work that is done, from 0 to 1.
 	Progress func(done float64)
-	// Now is the host's clock. The default is time.Now.
-	Now func() time.Time
 }
 
 // Result is a measured device with its links.
@@ -44,16 +42,13 @@ func Measure(ctx context.Context, provider exec.Provider, detected exec.Detected
 		return nil, errors.New("calibration needs a provider, and a budget that is not negative")
 	}
 	options.Budget = cmp.Or(options.Budget, time.Minute)
-	if options.Now == nil {
-		options.Now = time.Now
-	}
 	result := &Result{Detected: detected}
 	result.Device.Kernels = maps.Clone(detected.Device.Kernels)
 	session, err := provider.Open(&detected.Device)
 	if err != nil {
 		return nil, err
 	}
-	b := &bench{Options: options, Result: result, provider: provider, session: session, noise: noise{}, start: options.Now()}
+	b := &bench{Options: options, Result: result, provider: provider, session: session, noise: noise{}, start: time.Now()}
 	for _, measure := range []func(context.Context) error{b.measureRegion, b.measureMemory, b.measureLinks, b.measureCaches, b.measureKernels} {
 		if err := measure(ctx); err != nil {
 			return nil, errors.Join(fmt.Errorf("calibrating %s: %w", detected.Device.Name, err), session.Close())
@@ -94,11 +89,9 @@ type bench struct {
 	nodeCompile time.Duration
 }
 
-func (b *bench) since(t time.Time) time.Duration { return b.Now().Sub(t) }
-
 func (b *bench) report() {
 	if b.Progress != nil {
-		b.Progress(min(float64(b.since(b.start))/float64(b.Budget), 0.99))
+		b.Progress(min(float64(time.Since(b.start))/float64(b.Budget), 0.99))
 	}
 }
 
@@ -134,7 +127,7 @@ func (b *bench) try(ctx context.Context, p *exec.Program, runs, profiles int) (t
 	if err != nil {
 		return t, err
 	}
-	start := b.Now()
+	start := time.Now()
 	if err := runner.Compile(ctx, b.session); err != nil {
 		return t, err
 	}
@@ -142,14 +135,14 @@ func (b *bench) try(ctx context.Context, p *exec.Program, runs, profiles int) (t
 	var steady []time.Duration
 	var submitted int64
 	for i := -warmUps; i < runs; i++ {
-		begun := b.Now()
+		begun := time.Now()
 		if err := runner.Run(ctx); err != nil {
 			return t, err
 		}
 		if i >= 0 {
-			steady = append(steady, b.since(begun))
+			steady = append(steady, time.Since(begun))
 		} else {
-			t.setup, submitted = b.since(start), b.session.Counters()[submitCounter]
+			t.setup, submitted = time.Since(start), b.session.Counters()[submitCounter]
 		}
 	}
 	if runs > 0 {

@@ -39,13 +39,15 @@ func (b *bench) measureKernels(ctx context.Context) error {
 			subjects = append(subjects, s)
 		}
 	}
-	timed, err := b.firstRound(ctx, slices.Clone(subjects))
+	// Kernels get half of the budget even on a device whose overheads were slow to measure.
+	deadline := time.Now().Add(max(time.Duration(timingShare*float64(b.Budget))-time.Since(b.start), b.Budget/2))
+	timed, err := b.firstRound(ctx, slices.Clone(subjects), deadline.Add(b.Budget))
 	if err != nil {
 		return err
 	}
 	for range maxRounds - 1 {
 		for _, s := range timed {
-			if b.hasTimeFor(s.round) {
+			if s.round < time.Until(deadline) {
 				if _, err := b.takeTurn(ctx, s); err != nil {
 					return err
 				}
@@ -84,13 +86,13 @@ func (b *bench) subject(d design) (*subject, error) {
 
 // firstRound goes from the smallest network up, and leaves out those that are too slow or too large for the device.
 // It also gives the cost of compiling a node, as the mean over networks whose weights cost next to nothing.
-func (b *bench) firstRound(ctx context.Context, subjects []*subject) (timed []*subject, err error) {
+func (b *bench) firstRound(ctx context.Context, subjects []*subject, deadline time.Time) (timed []*subject, err error) {
 	slices.SortStableFunc(subjects, func(s, t *subject) int { return int(s.predicted - t.predicted) })
 	var predicted, measured, setup time.Duration
 	nodes := 0
 	for _, s := range subjects {
 		expected := time.Duration(float64(s.predicted) * float64(measured) / float64(max(predicted, 1)))
-		if len(timed) > 0 && (expected > b.Budget/runShare || b.since(b.start) > 2*b.Budget) {
+		if len(timed) > 0 && (expected > b.Budget/runShare || time.Now().After(deadline)) {
 			break
 		}
 		t, err := b.takeTurn(ctx, s)
@@ -112,12 +114,8 @@ func (b *bench) firstRound(ctx context.Context, subjects []*subject) (timed []*s
 	return timed, nil
 }
 
-func (b *bench) hasTimeFor(work time.Duration) bool {
-	return float64(b.since(b.start)+work) < timingShare*float64(b.Budget)
-}
-
 func (b *bench) takeTurn(ctx context.Context, s *subject) (trial, error) {
-	start := b.Now()
+	start := time.Now()
 	t, err := b.try(ctx, s.program, 0, profilesPerRound)
 	if err != nil {
 		return t, err
@@ -128,7 +126,7 @@ func (b *bench) takeTurn(ctx context.Context, s *subject) (trial, error) {
 	for i, times := range t.nodes {
 		s.times[i] = append(s.times[i], times...)
 	}
-	s.round = b.since(start)
+	s.round = time.Since(start)
 	b.report()
 	return t, nil
 }
