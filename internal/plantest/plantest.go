@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 
 	"github.com/berth/berth/costmodel"
@@ -73,6 +74,30 @@ func Random(seed uint64, nodes, devices int) *placement.Problem {
 		live, p.Nodes = append(live, result.Name), append(p.Nodes, n)
 	}
 	return p
+}
+
+// Rename gives the nodes of a problem from [Random] these names, and mixes them into its ops, values and reasons and the
+// name of its first accelerator.
+func Rename(p *placement.Problem, names []string) {
+	suffix := names[0] + names[len(names)/2]
+	value := func(name string, _ int) string { return lo.Ternary(name == "", "", name+suffix) }
+	device := func(name string) string { return lo.Ternary(name == "gpu0", name+suffix, name) }
+	p.Devices[1].Name = device("gpu0")
+	for i, l := range p.Links {
+		p.Links[i].From, p.Links[i].To = device(l.From), device(l.To)
+	}
+	for i := range p.Values {
+		v := &p.Values[i]
+		v.Name, v.Carries, v.StartsOn, v.EndsOn = value(v.Name, 0), value(v.Carries, 0), device(v.StartsOn), device(v.EndsOn)
+	}
+	for i := range p.Nodes {
+		n := &p.Nodes[i]
+		if len(n.Candidates) == 1 {
+			n.Excluded = map[string]placement.Exclusion{device("gpu0"): {Reason: suffix}}
+		}
+		n.Name, n.Op, n.Inputs, n.Outputs = names[i], n.Op+suffix, lo.Map(n.Inputs, value), lo.Map(n.Outputs, value)
+		n.Candidates = lo.MapKeys(n.Candidates, func(_ placement.Candidate, name string) string { return device(name) })
+	}
 }
 
 // Scatter returns a plan for a problem from [Random] that gives each node a region on a random device,

@@ -32,7 +32,7 @@ func (d Document) WriteDOT(w io.Writer) error {
 		on := v.deviceOf(i)
 		cluster := &dotGraph{
 			DirectedGraph: simple.NewDirectedGraph(), id: fmt.Sprint("cluster_", i+1),
-			whole: attributes("style", "rounded,filled", "color", fills[colourOf(on.Index)], "labeljust", "l",
+			whole: attributes("style", "rounded,filled", "color", fills[colourOf(on.Index)], "labeljust", "l", "fontsize", "10",
 				"label", label(text(fmt.Sprintf("region %d on %s, %s", i+1, on.Name, report.Time(v.regionTime(i)))))),
 		}
 		for _, s := range steps {

@@ -102,7 +102,7 @@ function choose(id) {
 function follow() {
   if (choose(location.hash.slice(1))) all(".panes")[0].scrollIntoView({ block: "nearest" });
 }
-choose("region-1");
+choose(all("article:not([hidden])")[0]?.dataset.id ?? "");
 follow();
 addEventListener("hashchange", follow);
 addEventListener("click", (event) => {

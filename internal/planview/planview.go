@@ -21,7 +21,7 @@ import (
 // Past these limits the page leaves out the rest and says so. Its totals and charts always cover the whole plan.
 const (
 	maxNodes   = 10_000
-	maxRegions = 1_000
+	maxRegions = 2_000
 	maxCopies  = 2_000
 	maxLines   = 30_000 // edges within regions, and as many again between them
 	maxName    = 240    // characters

@@ -29,9 +29,10 @@ type regionGraph struct {
 	Boxes         []box
 	Edges         []edge
 	Regions       []*region
-	Total         int  // regions, drawn or not
-	Nodes         int  // drawn
-	Cut           bool // whether some regions, nodes or edges are left out
+	Opened        *region // at first: the one that takes longest
+	Total         int     // regions, drawn or not
+	Nodes         int     // drawn
+	Cut           bool    // whether some regions, nodes or edges are left out
 }
 
 // A box is a region, or one of the graph's two ends.
@@ -80,6 +81,7 @@ func (v *view) regionGraph() regionGraph {
 		add(box{ID: "results", End: "results", Width: 76, Height: endHeight})
 	}
 	g.Height += 16
+	g.Opened = lo.MaxBy(g.Regions, func(a, b *region) bool { return a.Time > b.Time })
 	g.connect(v.crossings())
 	g.Cut = g.Cut || g.Nodes < len(v.Steps) || v.drawnRegions < len(v.regions) || lines < 0
 	return g

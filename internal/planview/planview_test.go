@@ -1,0 +1,117 @@
+package planview
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/samber/lo"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/internal/plantest"
+	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/placement"
+)
+
+func solved(t *testing.T, problem *placement.Problem) Document {
+	plan, err := placement.Solve(t.Context(), problem, placement.WithSteps(1e6))
+	require.NoError(t, err)
+	return Document{Plan: report.Plan{Problem: problem, Plan: plan}, Title: "test"}
+}
+
+func scattered(t *testing.T, seed uint64, nodes int) Document {
+	problem := plantest.Random(seed, nodes, 3)
+	return Document{Plan: report.Plan{Problem: problem, Plan: plantest.Scatter(t, problem, seed)}}
+}
+
+// awkward returns a plan in which the title and every node, op, value, accelerator and reason has an awkward name.
+func awkward(t *testing.T) Document {
+	names := plantest.AwkwardNames()
+	problem := plantest.Random(1, len(names), 2)
+	plantest.Rename(problem, names)
+	d := solved(t, problem)
+	d.Title, d.Settings = strings.Join(names, ""), names
+	d.Sweep = &Sweep{Parameter: names[4], Spans: []placement.Span{{From: 1, To: 9, Plan: d.Plan.Plan, Moved: names[4:]}}}
+	return d
+}
+
+func page(t *testing.T, d Document) string {
+	var html strings.Builder
+	require.NoError(t, d.WriteHTML(&html))
+	assert.NotRegexp(t, `ZgotmplZ|NaN|[+-]Inf`, html.String())
+	return html.String()
+}
+
+// The page works out time, memory and copies for itself, so the solver's pricing can judge it.
+func TestChartsAddUpToThePlan(t *testing.T) {
+	for seed := range uint64(60) {
+		d := scattered(t, seed, 30)
+		if seed%2 == 1 {
+			d = solved(t, d.Problem)
+		}
+		v := newView(d)
+		assert.Equal(t, report.Total(v.plan.Cost.PerRun), v.clock().end, "seed %d", seed)
+		for _, device := range d.Problem.Devices[1:] {
+			resident, used := v.memoryUse(device.Name)
+			assert.Equal(t, v.plan.PeakMemory[device.Name], max(resident, lo.Max(used)), "seed %d", seed)
+		}
+		everyRun := lo.Reject(v.plan.Copies, func(c placement.Copy, _ int) bool { return c.Once })
+		assert.ElementsMatch(t, everyRun, copiesOf(v.crossings()), "seed %d", seed)
+	}
+}
+
+func TestNoRailRunsThroughAnotherNode(t *testing.T) {
+	for seed := range uint64(20) {
+		v := newView(solved(t, plantest.Random(seed, 80, 2)))
+		for region := range v.regions {
+			rows := v.rows(region)
+			lanes := assignLanes(rows)
+			for i, r := range rows {
+				for _, source := range r.reads {
+					assert.NotContains(t, lanes[source+1:i], lanes[source], "seed %d", seed)
+				}
+			}
+		}
+	}
+}
+
+func TestAPlanPastTheLimitsIsCutAndSaysSo(t *testing.T) {
+	html := page(t, scattered(t, 1, maxNodes+1))
+	assert.Equal(t, maxRegions, strings.Count(html, "<article "))
+	assert.Equal(t, maxNodes, strings.Count(html, "<tr data-node="))
+	for _, notice := range []string{"too large to draw whole", "10,000 costliest of 10,001 nodes", "2,000 dearest of"} {
+		assert.True(t, strings.Contains(html, notice), notice)
+	}
+	assert.NotContains(t, page(t, scattered(t, 1, 10)), "remark cut")
+}
+
+func TestAPlanWithoutNodesOrTime(t *testing.T) {
+	problem := &placement.Problem{Runs: 1, Devices: []placement.Device{{Name: "cpu"}}}
+	assert.Contains(t, page(t, solved(t, problem)), "There is nothing to compute.")
+	problem.Nodes = []placement.Node{{Name: "free", Candidates: map[string]placement.Candidate{"cpu": {}}}}
+	assert.Contains(t, page(t, solved(t, problem)), "<code>free</code>")
+}
+
+func TestASweepIsSampledAtDoublingsAndChanges(t *testing.T) {
+	assert.Equal(t, []int64{3, 4, 8, 10, 11, 16, 20}, Sample([]placement.Span{{From: 3, To: 10}, {From: 11, To: 20}}))
+	assert.Equal(t, []int64{0}, Sample([]placement.Span{{}}))
+	assert.Len(t, Sample([]placement.Span{{From: 1, To: math.MaxInt64}}), 64)
+}
+
+func TestASweepShowsWhereNoPlanFits(t *testing.T) {
+	d := solved(t, plantest.Random(1, 10, 2))
+	plan := d.Plan.Plan
+	for _, to := range []int64{9, math.MaxInt64} {
+		d.Sweep = &Sweep{
+			Parameter: "batch", At: 2,
+			Spans:  []placement.Span{{To: 4, Plan: plan}, {From: 5, To: to, Err: &placement.MemoryError{Device: "gpu0"}}},
+			Points: []Point{{0, plan}, {4, plan}, {5, nil}, {to, nil}},
+		}
+		html := page(t, d)
+		assert.Contains(t, html, ">no plan</div>")
+		assert.Contains(t, html, fmt.Sprintf("the plan at 4: %s", report.Time(plan.Total)))
+		assert.Equal(t, 2, strings.Count(html, `class="mark"`))
+	}
+}
