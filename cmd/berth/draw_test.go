@@ -69,12 +69,13 @@ func TestNamesStayText(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(page, "<script"))
 
 	name := strings.Join(names, "")
-	onnx := onnxtest.Save(t, onnxtest.Model(17, onnxtest.Input("x", ir.Float32, "2"), onnxtest.Node("Relu", "x", name), onnxtest.Output(name)))
+	onnx := onnxtest.Save(t, onnxtest.Model(17, onnxtest.Input("x", ir.Float32, "2"),
+		onnxtest.Node("Relu", "x", name, onnxtest.Name(name)), onnxtest.Output(name)))
 	printed := []string{page, graph}
 	for _, path := range []string{text, onnx} {
 		page, graph := drawn(t, path, "--machine", "t4", "--pin", "*=gpu0")
 		printed = append(printed, page, graph, berth(t, "plan", path, "--machine", "t4", "--pin", "*=gpu0"), berth(t, "cost", path, "--nodes"),
-			berth(t, "run", path), berth(t, "bench", path, "--iterations", "1", "--profile"))
+			berth(t, "run", path), berth(t, "bench", path, "--iterations", "1", "--profile", "--no-cache"))
 	}
 	for _, output := range append(printed, berth(t, "explain", text, names[0], "--machine", "t4")) {
 		assert.Contains(t, output, `x1b[2J`)

@@ -11,6 +11,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,20 +32,30 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	started := false
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:              "berth",
-		Short:            "Place a model's ops on the CPU and GPUs by total cost, and run it",
-		SilenceErrors:    true,
-		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { started = true },
+		Use:   "berth",
+		Short: "Place a model's ops on the CPU and GPUs by total cost, and run it",
+		Example: `  berth plan model.onnx --dim batch=1 --machine h100
+  berth run model.onnx --dim batch=1`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = fmt.Sprintf("%s, built by %s for %s/%s", build.Main.Version, build.GoVersion, runtime.GOOS, runtime.GOARCH)
 	}
 	root.AddCommand(devicesCommand(), costCommand(), planCommand(), explainCommand(), runCommand(), benchCommand())
 	root.AddCommand(calibrateCommand(), tuneCommand(), exportCommand())
+	return root
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root, started := rootCommand(), false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addCompletion(root)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

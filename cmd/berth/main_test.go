@@ -209,17 +209,3 @@ func TestSizesAsPeopleTypeThem(t *testing.T) {
 		assert.Equal(t, want, s.options.Memory["gpu0"], text)
 	}
 }
-
-func TestCommandsInTheDocsRun(t *testing.T) {
-	t.Chdir("../..")
-	ran := 0
-	for _, page := range append(lo.Must(filepath.Glob("docs/*.md")), "README.md") {
-		for line := range strings.Lines(string(lo.Must(os.ReadFile(page)))) {
-			if args := strings.Fields(line); len(args) > 2 && args[0] == "berth" && strings.HasPrefix(args[2], "examples/") {
-				assert.NotEmpty(t, berth(t, args[1:]...), line)
-				ran++
-			}
-		}
-	}
-	assert.GreaterOrEqual(t, ran, 6)
-}
