@@ -1,72 +1,97 @@
 package exec
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/ir"
 )
 
+// maxResolved is how many schedules a deferred node keeps: enough for the branches of a few nested choices.
+const maxResolved = 4
+
 // resolver runs deferred nodes, each as a small schedule of its own.
 type resolver struct {
-	resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*Schedule, bool, error)
+	resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*Schedule, []*ir.Tensor, error)
 	// host is a second session on the host: the first one's arena is in use while a deferred node runs.
 	host   *device
 	runner runner
-	last   map[string]*resolved // by node name
+	recent map[string][]*resolved // by node name, the newest last
 }
 
 type resolved struct {
 	*loaded
-	node     *ir.Node
-	reusable bool
+	node *ir.Node
+	read []*ir.Tensor // by input: the contents that the schedule was made for, or nil
 }
 
+// holds reports whether the schedule is right for these inputs too. Conditions and shapes are compared. Larger
+// inputs, such as NonZero's, are the node's real work, and a benchmark that repeats them must not skip it.
+func (s *resolved) holds(n *ir.Node, in []*Buffer) bool {
+	return s.node == n && s.takes(in) && slices.EqualFunc(s.read, in, func(t *ir.Tensor, b *Buffer) bool {
+		return t == nil || !isLarge(t) && bytes.Equal(t.Data, b.host)
+	})
+}
+
+func isLarge(t *ir.Tensor) bool { return t != nil && t.Shape.Len() > 2*ir.MaxRank }
+
 func (r *resolver) run(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer, error) {
-	last := r.last[n.Name]
-	if last == nil || last.node != n || !last.reusable || !last.takes(in) {
-		if err := r.load(ctx, n, in); err != nil {
-			return nil, err
-		}
+	l, err := r.find(ctx, n, in)
+	if err != nil {
+		return nil, err
 	}
 	out := make([]*Buffer, len(n.Outputs))
 	for i := range out {
 		out[i] = &Buffer{}
 	}
-	if err := r.runner.run(ctx, r.last[n.Name].loaded, in, out); err != nil {
+	if err := r.runner.run(ctx, l, in, out); err != nil {
 		return nil, fmt.Errorf("node %q: %w", n.Name, err)
 	}
 	return out, nil
 }
 
-// load replaces the node's last schedule. The old one is closed second, so that their weights stay packed.
-func (r *resolver) load(ctx context.Context, n *ir.Node, in []*Buffer) error {
+// find returns a schedule that holds. It closes old ones after loading a new one, so that their weights stay packed.
+func (r *resolver) find(ctx context.Context, n *ir.Node, in []*Buffer) (*loaded, error) {
+	recent := r.recent[n.Name]
+	for _, s := range recent {
+		if s.holds(n, in) {
+			return s.loaded, nil
+		}
+	}
 	tensors := make([]*ir.Tensor, len(in))
 	for i, b := range in {
 		tensors[i] = &ir.Tensor{Type: b.typ, Data: b.host}
 	}
-	schedule, reusable, err := r.resolve(ctx, n, tensors)
+	schedule, read, err := r.resolve(ctx, n, tensors)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	l, err := load(ctx, schedule, []*device{r.host})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	old := r.last[n.Name]
-	r.last[n.Name] = &resolved{l, n, reusable}
-	if old == nil {
-		return nil
+	var kept []*resolved
+	for i, s := range recent {
+		if i+maxResolved <= len(recent) || slices.ContainsFunc(s.read, isLarge) {
+			err = errors.Join(err, s.close())
+		} else {
+			kept = append(kept, s)
+		}
 	}
-	return old.close()
+	r.recent[n.Name] = append(kept, &resolved{l, n, read})
+	return l, err
 }
 
 func (r *resolver) close() error {
 	var err error
-	for _, last := range r.last {
-		err = errors.Join(err, last.close())
+	for _, recent := range r.recent {
+		for _, s := range recent {
+			err = errors.Join(err, s.close())
+		}
 	}
-	clear(r.last)
+	clear(r.recent)
 	return errors.Join(err, r.host.close())
 }

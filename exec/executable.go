@@ -42,7 +42,7 @@ func New(config Config) (*Executable, error) {
 	e.resolver = resolver{
 		resolve: config.Resolve,
 		host:    &device{Device: config.Devices[0], owner: e},
-		last:    map[string]*resolved{},
+		recent:  map[string][]*resolved{},
 	}
 	e.runner.deferred = e.resolver.run
 	for _, carry := range config.State {

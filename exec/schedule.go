@@ -45,8 +45,8 @@ type Config struct {
 	Schedule func(ctx context.Context, r Request) (*Schedule, error)
 	// Resolve returns the host's schedule for a deferred node, now that its inputs exist. The schedule's
 	// inputs are those of the node that are neither omitted nor constant, as in lists them.
-	// It is reusable if it holds for any inputs of the same types.
-	Resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (s *Schedule, reusable bool, err error)
+	// For each of them, read has a copy of its contents if the schedule depends on those, and else nil.
+	Resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (s *Schedule, read []*ir.Tensor, err error)
 }
 
 // Device is a device with the provider that runs it.

@@ -83,3 +83,35 @@ func TestShapeThatArrivesAtRunTime(t *testing.T) {
 	_, err := tryRun(t, executable, g, random(6), irtest.Tensor(ir.Int64, ir.Shape{2}, 4, 4))
 	assert.ErrorContains(t, err, `node "folded" (Reshape)`)
 }
+
+// counted passes its input on, and counts how often it is expanded.
+type counted struct{ expansions *int }
+
+func (counted) Name() string { return "Counted" }
+
+func (c counted) Expand(_ op.Expander, in []*ir.Value) []*ir.Value {
+	*c.expansions++
+	return in
+}
+
+func TestBranchesStayCompiled(t *testing.T) {
+	expansions := 0
+	g := choice(t, "a = Identity(x)\ny = Neg(a)", "a = Identity(x)\ny = Abs(a)")
+	branches := g.Nodes[0].Op.(op.If)
+	branches.Then.Nodes[0].Op, branches.Else.Nodes[0].Op = counted{&expansions}, counted{&expansions}
+	executable := compile(t, g, passes.Options{})
+	expansions = 0
+	for i := range 6 {
+		got := run(t, executable, g, irtest.Tensor(ir.Bool, nil, float64(i%2)), floats(float64(i), 0, 0, -1))
+		assert.Equal(t, []float64{float64(i * (1 - i%2)), 0, 0, 1}, irtest.Floats(got[0]))
+	}
+	assert.Equal(t, 2, expansions)
+}
+
+func TestMoreRunTimeShapesThanStayCompiled(t *testing.T) {
+	g := parse(t, "input x: float32[12]\ninput to: int64[2]\nfolded = Reshape(x, to)\ny = Softmax{Axis: 1}(folded)\noutput y")
+	executable := compile(t, g, passes.Options{})
+	for _, rows := range []float64{1, 2, 3, 4, 6, 12, 1, 6, 2} {
+		requireRight(t, executable, g, random(12), irtest.Tensor(ir.Int64, ir.Shape{2}, rows, -1))
+	}
+}

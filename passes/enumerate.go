@@ -129,9 +129,17 @@ func (u *Unit) refusal(n *ir.Node, d *exec.Device) error {
 // A deferred node is specialized and compiled again whenever its shapes change. This is a prior for that.
 const resolveNanoseconds = 20_000
 
+// deferredFamily guesses at the kernels of a node that has not been expanded. A branch may hold a whole network.
+func deferredFamily(w ir.Work) string {
+	if w.Contraction > w.Total(ir.FMA)/2 {
+		return "matmul"
+	}
+	return costmodel.DefaultFamily
+}
+
 func (u *Unit) estimate(d *exec.Device, n *ir.Node) (estimate costmodel.Estimate, err error) {
 	if n.Deferred {
-		estimate, err = d.Estimate(costmodel.DefaultFamily, n.Work, 0)
+		estimate, err = d.Estimate(deferredFamily(n.Work), n.Work, 0)
 	} else {
 		estimate, err = d.Provider.Estimate(n, &d.Device)
 	}

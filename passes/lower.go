@@ -3,11 +3,13 @@ package passes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
 	"github.com/berth/berth/ir/op/core"
 )
 
@@ -62,7 +64,7 @@ func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedul
 	}
 	if s.planned != nil && !r.Replan {
 		if slices.EqualFunc(r.Inputs, s.planned.binding.Inputs, ir.Type.Equal) {
-			return s.planned.Schedule, nil
+			return s.planned.Schedule, checkKernels(s.planned.Graph)
 		}
 		if s.kept == nil {
 			s.kept = keep(s.planned)
@@ -75,15 +77,32 @@ func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedul
 	if u.kept == nil {
 		s.planned, s.kept = u, nil
 	}
-	return u.Schedule, nil
+	return u.Schedule, checkKernels(u.Graph)
+}
+
+// checkKernels lists the operators that could be planned from their declared outputs, but cannot run.
+func checkKernels(g *ir.Graph) error {
+	var unknown []ir.Source
+	for _, n := range g.Nodes {
+		switch o := n.Op.(type) {
+		case core.Opaque:
+			unknown = append(unknown, ir.Source{Name: n.Name, Op: o.Operator})
+		case op.Unknown:
+			unknown = append(unknown, ir.Source{Name: n.Name, Op: o.Operator})
+		}
+	}
+	if unknown == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; each needs a registered kernel to run", &op.UnsupportedError{Nodes: unknown})
 }
 
 // resolve schedules a deferred node on the host, as a graph of its own whose inputs' contents are known.
-func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*exec.Schedule, bool, error) {
-	reusable := true
+func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*exec.Schedule, []*ir.Tensor, error) {
+	read := make([]*ir.Tensor, len(in))
 	binding := specialize.Binding{Dims: s.planned.binding.Dims, Contents: func(i int) *ir.Tensor {
-		reusable = false
-		return &ir.Tensor{Type: in[i].Type, Data: slices.Clone(in[i].Data)} // constants may be made from it
+		read[i] = &ir.Tensor{Type: in[i].Type, Data: slices.Clone(in[i].Data)} // constants may be made from it
+		return read[i]
 	}}
 	for _, t := range in {
 		binding.Inputs = append(binding.Inputs, ir.Type{DType: t.DType, Shape: slices.Clone(t.Shape)})
@@ -93,9 +112,9 @@ func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*
 		devices: s.template.devices[:1], kept: &keptPlacement{},
 	}
 	if err := u.replay(ctx, []*Pass{Specialize, Fold, Fuse, Annotate, Partition}); err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
-	return u.Schedule, reusable, layOutExchange(ctx, u)
+	return u.Schedule, read, layOutExchange(ctx, u)
 }
 
 // isolate returns a graph of n alone. Its inputs are those of n that are not constant, with the given types.

@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/report"
 	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
 	"github.com/berth/berth/passes"
 )
 
@@ -112,7 +113,7 @@ func TestEveryListedOperatorIsKnown(t *testing.T) {
 	require.NoError(t, err)
 	for operator := range strings.FieldsSeq(string(list)) {
 		_, err := onnx.LoadBytes(fromXToY(ot.Node(operator, "x", "y")))
-		assert.NotErrorAs(t, err, new(*onnx.UnsupportedError), operator)
+		assert.NotErrorAs(t, err, new(*op.UnsupportedError), operator)
 	}
 }
 

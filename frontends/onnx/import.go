@@ -16,14 +16,16 @@ import (
 // importer turns one decoded model into a graph. It keeps its first error and goes on,
 // so that it finds every unsupported operator.
 type importer struct {
-	tensors     *store
-	functions   map[functionID]*functionProto
-	sizes       map[*functionProto]int
-	registered  map[operatorID]func(*Attributes) (ir.Op, error)
-	spent       int      // of maxExpanded
-	dimensions  []string // the names in the inputs' shapes
-	unsupported unsupported
-	err         error
+	tensors    *store
+	functions  map[functionID]*functionProto
+	sizes      map[*functionProto]int
+	registered map[operatorID]func(*Attributes) (ir.Op, error)
+	spent      int         // of maxExpanded
+	dimensions []string    // the names in the inputs' shapes
+	unknown    []ir.Source // the nodes whose operators berth does not know
+	undeclared bool        // one of those has outputs without a declared type
+	pytorch    bool        // it exported the model
+	err        error
 }
 
 // target is a graph under construction.
@@ -46,11 +48,11 @@ type scope struct {
 
 func newImporter(model *modelProto, tensors *store) *importer {
 	return &importer{
-		tensors:     tensors,
-		functions:   model.functions,
-		sizes:       map[*functionProto]int{},
-		registered:  map[operatorID]func(*Attributes) (ir.Op, error){},
-		unsupported: unsupported{},
+		tensors:    tensors,
+		functions:  model.functions,
+		sizes:      map[*functionProto]int{},
+		registered: map[operatorID]func(*Attributes) (ir.Op, error){},
+		pytorch:    model.producer == "pytorch",
 	}
 }
 
@@ -219,15 +221,16 @@ func (s *scope) addNode(n *node) {
 	case standard:
 		n.add(convert(n))
 	default:
-		n.add(s.unknown(n))
+		n.add(s.unknownOp(n))
 		return
 	}
 	n.checkUnderstood()
 }
 
-// unknown returns the op for an operator that berth does not know, and reports it unless its outputs are declared.
-func (s *scope) unknown(n *node) ir.Op {
+// unknownOp returns the op for an operator that berth does not know, and notes the node.
+func (s *scope) unknownOp(n *node) ir.Op {
 	unknown := op.Unknown{Operator: n.proto.String()}
+	s.unknown = append(s.unknown, ir.Source{Name: n.name, Op: unknown.Operator})
 	n.capture()
 	for _, name := range n.outputs() {
 		declared := s.proto.types[name]
@@ -235,7 +238,7 @@ func (s *scope) unknown(n *node) ir.Op {
 			declared.Signature = ir.Type{DType: ir.Float32, Shape: ir.Shape{0}}.Signature()
 		}
 		if declared.err != nil || !declared.DType.Valid() || declared.AnyRank || !lo.EveryBy(declared.Dims, s.bindable) {
-			s.unsupported.add(unknown.Operator, n.name)
+			s.undeclared = true
 			break
 		}
 		unknown.Outputs = append(unknown.Outputs, declared.Signature)

@@ -116,6 +116,7 @@ func resize(n *node) ir.Op {
 		ExcludeOutside: n.flag("exclude_outside"),
 		CubicA:         n.parameter("cubic_coeff_a"),
 		Extrapolation:  n.Float("extrapolation_value", 0),
+		AlignToSize:    n.scope.pytorch, // what its interpolate does, which ONNX cannot express
 	}
 }
 

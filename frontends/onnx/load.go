@@ -6,13 +6,13 @@ package onnx
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
 
 	"github.com/berth/berth/internal/mapped"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
 )
 
 // Limits far above real models, beside those of package ir. Past them Load fails with [ir.ErrLimit].
@@ -41,8 +41,8 @@ func WithOperator(domain, operator string, convert func(*Attributes) (ir.Op, err
 
 // Load imports the model in a file. External data is looked for in the model's folder.
 //
-// An unknown operator whose output types the model declares becomes an op.Unknown.
-// All other unknown operators are listed in one [UnsupportedError].
+// An unknown operator whose output types the model declares becomes an [op.Unknown].
+// If one lacks them, all the unknown operators are listed in one [op.UnsupportedError].
 func Load(path string, options ...Option) (*ir.Graph, error) {
 	file, err := mapped.Open(path)
 	if err != nil {
@@ -79,8 +79,11 @@ func load(data []byte, tensors *store, options []Option) (*ir.Graph, error) {
 		return nil, err
 	}
 	graph := im.mainGraph(model)
-	if err := cmp.Or(im.unsupported.orNil(), im.err); err != nil {
-		return nil, err
+	if im.undeclared {
+		return nil, &op.UnsupportedError{Nodes: im.unknown}
+	}
+	if im.err != nil {
+		return nil, im.err
 	}
 	if err := ir.Verify(graph); err != nil {
 		return nil, err

@@ -70,6 +70,14 @@ func TestStaleAnnotationsDoNoHarm(t *testing.T) {
 	assert.Equal(t, []float64{1, 2, 3}, first(t, graph, vector(1, -2, 3)))
 }
 
+func TestCornersAlignAsTheExporterMeansIt(t *testing.T) {
+	model := fromXToY(ot.Initializer("scales", vector(0.5)),
+		ot.Node("Resize", "x,,scales", "y", ot.Text("mode", "linear"), ot.Text("coordinate_transformation_mode", "align_corners")))
+	x := vector(0, 3, 6, 9, 12)
+	assert.InDeltaSlice(t, []float64{0, 8}, first(t, load(t, model), x), 1e-5)
+	assert.Equal(t, []float64{0, 12}, first(t, load(t, model, ot.String(2, "pytorch")), x))
+}
+
 func TestOutputsThatNoNodeComputes(t *testing.T) {
 	graph := load(t, ot.Model(17, inputX, ot.Initializer("w", vector(5)), ot.Node("Identity", "x", "y"),
 		ot.Output("x"), ot.Output("w"), outputY))

@@ -15,6 +15,7 @@ import (
 
 type modelProto struct {
 	plausible bool // it starts as a model does
+	producer  string
 	opsets    map[string]int
 	graph     *graphProto
 	functions map[functionID]*functionProto
@@ -77,7 +78,7 @@ func (d *decoder) model(message []byte) *modelProto {
 		case 1:
 			m.plausible = f.kind == protowire.VarintType
 		case 2: // the producer's name, where a tensor has a number
-			m.plausible = m.plausible && f.kind == protowire.BytesType
+			m.plausible, m.producer = m.plausible && f.kind == protowire.BytesType, string(f.data)
 		case 7:
 			if f.kind == protowire.BytesType {
 				m.graph = d.graph(f.data)

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/frontends/onnx"
 	ot "github.com/berth/berth/internal/onnxtest"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
 	"github.com/berth/berth/ir/op/core"
 	"github.com/berth/berth/passes"
 )
@@ -21,12 +22,13 @@ func TestOneErrorListsEveryUnsupportedOperator(t *testing.T) {
 		ot.Node("DequantizeLinear", "packed", "w"),
 		ot.Node("com.example.Warp", "x,w", "a", ot.Name("first")),
 		ot.Node("com.example.Warp", "a", "b"), ot.ValueInfo("b", ir.Float32, "unk__7"),
+		ot.Node("Selu", "x", "s"), ot.ValueInfo("s", ir.Float32, "n"),
 		ot.Node("If", "b", "y", branches(ot.Node("Det", "x", "r", ot.Name("inner")), ot.Node("Abs", "x", "r")))))
-	var unsupported *onnx.UnsupportedError
+	var unsupported *op.UnsupportedError
 	require.ErrorAs(t, err, &unsupported)
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 	assert.EqualError(t, err, `unsupported operators: DequantizeLinear (1 node, "DequantizeLinear_0"), `+
-		`Det (1 node, "inner"), com.example.Warp (2 nodes, such as "first")`)
+		`Det (1 node, "inner"), Selu (1 node, "Selu_3"), com.example.Warp (2 nodes, such as "first")`)
 }
 
 var withRepeat = fromXToY(
@@ -38,6 +40,13 @@ func TestDeclaredUnknownOperatorIsPlannedButNotRun(t *testing.T) {
 	planned := planForGPU(t, graph, vector(1, 2, 3)).Graph
 	assert.Equal(t, core.Opaque{Operator: "com.example.Repeat", Outputs: []ir.Type{vector(make([]float32, 6)...).Type}},
 		planned.Nodes[0].Op)
+
+	_, err := passes.Compile(t.Context(), load(t, fromXToY(
+		ot.Node("Selu", "x", "a"), ot.Node("Tan", "a", "b"), ot.Node("NonZero", "b", "c"), ot.Node("Selu", "c", "y"),
+		ot.ValueInfo("a", ir.Float32, "n"), ot.ValueInfo("b", ir.Float32, "n"), ot.ValueInfo("y", ir.Float32, "n"),
+	)), passes.Options{Dims: map[string]int{"n": 2}})
+	assert.ErrorAs(t, err, new(*op.UnsupportedError))
+	assert.ErrorContains(t, err, `unsupported operators: Selu (2 nodes, such as "Selu_0"), Tan (1 node, "Tan_1")`)
 
 	executable, err := passes.Compile(t.Context(), graph, passes.Options{})
 	require.NoError(t, err)

@@ -25,6 +25,9 @@ type Resize struct {
 	ExcludeOutside bool
 	CubicA         float64 // defaults to -0.75: see [Zero]
 	Extrapolation  float64 // the value outside a cropped region
+	// AlignToSize has align_corners use the output's size, as PyTorch and ONNX Runtime do.
+	// ONNX uses the scaled size before it is rounded.
+	AlignToSize bool
 }
 
 const cropAndResize = "tf_crop_and_resize"
@@ -147,6 +150,8 @@ func (r Resize) positions(e expansion, a resizedAxis) []float64 {
 			position = (index+0.5)/scale - 0.5
 		case mode == "half_pixel_symmetric":
 			position = float32(float32(a.from)/2*(1-float32(a.to)/exact)) + (index+0.5)/scale - 0.5
+		case mode == "align_corners" && r.AlignToSize:
+			position = index * last / float32(a.to-1)
 		case mode == "align_corners":
 			position = index * last / (exact - 1)
 		case mode == "asymmetric":
