@@ -1,8 +1,10 @@
 package cpu
 
 import (
+	"math"
 	"slices"
 
+	"github.com/berth/berth/internal/simd"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -71,6 +73,7 @@ func compileFormula(steps []core.Step, dtypes []ir.DType, inputs []view) formula
 	for i, step := range steps {
 		c.step(step, len(inputs)+i)
 	}
+	c.joinPairs()
 	c.assignSlots()
 	return c.formula
 }
@@ -127,6 +130,38 @@ func (c *compiler) load(register int) {
 	if step := v.Strides[len(v.Strides)-1]; v.dtype != ir.Float32 || step != 0 && step != 1 {
 		c.code = append(c.code, instruction{opcode: opLoad, dtype: v.dtype, register: register})
 	}
+}
+
+// joinPairs makes one instruction of a product and a sum, or of a lower and an upper limit,
+// where the second alone reads the first.
+func (c *compiler) joinPairs() {
+	for i := 0; i+1 < len(c.code); i++ {
+		first, second := c.code[i], &c.code[i+1]
+		reads := func(in instruction) bool { return slices.Contains(in.args[:in.arity], first.register) }
+		if first.opcode != opFloat || second.opcode != opFloat || second.arity != 2 || second.args[0] == second.args[1] ||
+			!reads(*second) || slices.ContainsFunc(c.code[i+2:], reads) {
+			continue
+		}
+		other := second.args[0] + second.args[1] - first.register
+		switch {
+		case first.fn == core.Mul && second.fn == core.Add:
+			second.fn = simd.MulAdd
+		case first.fn == core.Max && second.fn == core.Min && c.isNumber(first.args[1]) && c.isNumber(other):
+			second.fn = simd.Clamp
+		default:
+			continue
+		}
+		second.arity, second.args = 3, [3]int{first.args[0], first.args[1], other}
+		c.code = slices.Delete(c.code, i, i+1)
+	}
+}
+
+func (c *compiler) isNumber(register int) bool {
+	if register >= len(c.inputs) {
+		return false
+	}
+	x, known := c.inputs[register].scalar()
+	return known && !math.IsNaN(float64(x))
 }
 
 // assignSlots gives each result a slot that no register still in use has, its own operands included.
@@ -204,8 +239,13 @@ func (w *worker) load(to, from matrix, dtype ir.DType, e extent) matrix {
 func (w *worker) applyFloat(in *instruction, to matrix, e extent) {
 	args := &w.elementwise
 	args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, e.rows, e.columns
+	continuous := to.rowStride == e.columns
 	for i, arg := range in.args[:in.arity] {
-		args.In[i] = w.registers[arg].operand()
+		from := &w.registers[arg]
+		args.In[i], continuous = from.operand(), continuous && from.rowStride == from.columnStride*e.columns
+	}
+	if continuous {
+		args.Rows, args.Columns = 1, e.rows*e.columns
 	}
 	w.Map[in.fn](args)
 }

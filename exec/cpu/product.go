@@ -12,8 +12,8 @@ const maxBlockRows = 288
 
 // product multiplies rows that it reads in place by packed matrices. It is both MatMul and Conv.
 //
-// Its result has a band of rows for each batch, and a band of columns for each group. A unit is one panel
-// by one block of rows.
+// Its result has a band of rows for each batch, and a band of columns for each group. A unit is one span
+// of panels by one block of rows.
 type product struct {
 	*epilogue
 	a, packed *tensor
@@ -31,8 +31,8 @@ type product struct {
 	segments []int
 	depth    int
 
-	panels    panels
-	rowBlocks int
+	panels           panels
+	rowBlocks, spans int
 	// A pass takes so many segments, or else so much of the depth of one, that its part of a panel stays in the cache.
 	passSegments, passDepth int
 }
@@ -135,43 +135,65 @@ func (b *builder) multiply(k *product, v variant) {
 		k.rowBlocks = max(k.rowBlocks, min(ceilDiv(unitsPerThread*b.threads, across), ceilDiv(k.rows, 4*b.TileRows)))
 	}
 	const fetch = 3 // reading the weights takes as long as multiplying this many rows by them
-	b.emit(job{k, across * k.rowBlocks, k.batch.Len() * (k.rows + fetch) * (weights / b.Lanes)})
+	blocks, cost := k.batch.Len()*k.rowBlocks, k.batch.Len()*(k.rows+fetch)*(weights/b.Lanes)
+	k.spans = min(ceilDiv(cost, blocks*unitCost), k.groups*k.panels.count)
+	if k.rest != nil {
+		k.spans = min(k.spans, ceilDiv(k.columns, finishColumns))
+	}
+	if b.threads > 1 {
+		k.spans = max(k.spans, min(ceilDiv(2*unitsPerThread*b.threads, blocks), k.groups*k.panels.count))
+	}
+	b.emit(job{k, blocks * k.spans, cost})
 }
 
-// With this many units for each thread, none waits long for another at the end.
-const unitsPerThread = 3
+const (
+	// With this many units for each thread, none waits long for another at the end.
+	unitsPerThread = 3
+	// A unit of this cost hides that of starting it.
+	unitCost = 32 << 10
+	// An epilogue's loops need rows of about this length to run at their full speed.
+	finishColumns = 96
+)
 
 func (k *product) do(w *worker, unit int) {
-	across := k.groups * k.panels.count
-	block, group, p := unit/across, unit%across/k.panels.count, k.panels.at(unit%k.panels.count)
+	block := unit / k.spans
 	batch := block / k.rowBlocks
 	first, end := k.rowBlock(w, block%k.rowBlocks)
-
-	args, start := &w.product, offsetAt(batch, k.batch, k.aBatch)+group*k.groupStride
+	args, start := &w.product, offsetAt(batch, k.batch, k.aBatch)
 	if k.rowShape == nil {
 		start += first * k.rowStride
 		args.RowOffsets, args.AStride = nil, k.rowStride
 	} else if args.RowOffsets = &w.rowOffsets[0]; !w.holds(block) {
 		fillOffsets(w.rowOffsets[:end-first], first, k.rowShape, k.rowStrides)
 	}
-	matrix := offsetAt(batch, k.batch, k.packedBatch) + group
-	weights := k.packed.floats()[(matrix*k.panels.width()+p.first)*k.depth*len(k.segments):]
-	row, column, size := batch*k.rows+first, group*k.panels.columns+p.first, extent{end - first, p.columns}
 
+	row, matrix := batch*k.rows+first, offsetAt(batch, k.batch, k.packedBatch)
+	left, right := k.columns, 0
+	for index, last := part(unit%k.spans, k.spans, k.groups*k.panels.count); index < last; index++ {
+		group, p := index/k.panels.count, k.panels.at(index%k.panels.count)
+		column := group*k.panels.columns + p.first
+		weights := k.packed.floats()[((matrix+group)*k.panels.width()+p.first)*k.depth*len(k.segments):]
+		k.multiplyPanel(w, k.a.floats()[start+group*k.groupStride:], weights, p, row, column, end-first)
+		left, right = min(left, column), column+p.columns
+	}
+	k.finish(w, row, left, extent{end - first, right - left})
+}
+
+func (k *product) multiplyPanel(w *worker, a, weights []float32, p panel, row, column, rows int) {
+	args := &w.product
 	k.aim(&args.Finish, row, column)
 	args.Accumulate = false
 	for segment := 0; segment < len(k.segments); segment += k.passSegments {
 		args.SegmentOffsets, args.Segments = &k.segments[segment], min(k.passSegments, len(k.segments)-segment)
 		for done := 0; done < k.depth; done += k.passDepth {
-			args.A, args.Depth = &k.a.floats()[start+done], min(k.passDepth, k.depth-done)
+			args.A, args.Depth = &a[done], min(k.passDepth, k.depth-done)
 			if segment+args.Segments == len(k.segments) && done+args.Depth == k.depth {
 				k.arm(&args.Finish, row, column)
 			}
-			weights = w.multiply(weights, p, size.rows)
+			weights = w.multiply(weights, p, rows)
 			args.Accumulate = true
 		}
 	}
-	k.finish(w, row, column, size)
 }
 
 // rowBlock returns the rows of a block, which is whole tiles unless it is the last.

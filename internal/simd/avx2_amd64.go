@@ -52,6 +52,8 @@ func avx2() *Kernels {
 	k.Map[core.Less] = avx2Less
 	k.Map[core.LessEqual] = avx2LessEqual
 	k.Map[core.Where] = avx2Where
+	k.Map[MulAdd] = avx2MulAdd
+	k.Map[Clamp] = avx2Clamp
 	k.Softmax = avx2Softmax
 	k.LogSoftmax = avx2LogSoftmax
 	k.Normalize = avx2Normalize
@@ -113,6 +115,8 @@ func avx2Equal(args *Elementwise)
 func avx2Less(args *Elementwise)
 func avx2LessEqual(args *Elementwise)
 func avx2Where(args *Elementwise)
+func avx2MulAdd(args *Elementwise)
+func avx2Clamp(args *Elementwise)
 func avx2Softmax(args *Rows)
 func avx2LogSoftmax(args *Rows)
 func avx2Normalize(args *Rows)

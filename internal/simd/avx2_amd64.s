@@ -49,50 +49,78 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+32, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+32, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+32, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (BX)(R8*4), Y2
-	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         SI, DX
-	VMOVUPS      32(CX), Y1
-	VBROADCASTSS 4(BX)(R8*4), Y2
-	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         $+64, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (BX)(SI*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	INCQ         SI
+	ADDQ         $+32, CX
+	VMOVUPS      (R9), Y4
+	VBROADCASTSS (BX)(R8*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	INCQ         R8
+	ADDQ         $+32, R9
+	VMOVUPS      (R11), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	INCQ         R10
+	ADDQ         $+32, R11
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (BX)(R12*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	INCQ         R12
+	ADDQ         $+32, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Y1
-	VBROADCASTSS (BX)(R8*4), Y2
-	VFMADD231PS  Y1, Y2, Y0
-	ADDQ         $+32, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (BX)(R12*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	INCQ         R12
+	ADDQ         $+32, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       DI
-	CMPQ       DI, Product_Segments+0(AX)
+	MOVQ       R13, CX
+	INCQ       DX
+	CMPQ       DX, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       DX, Product_Ahead+0(AX)
+	VADDPS     Y1, Y0, Y0
+	VADDPS     Y2, Y0, Y0
+	VADDPS     Y3, Y0, Y0
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -100,7 +128,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y1
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -108,16 +136,16 @@ skip9:
 	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -125,32 +153,30 @@ skip11:
 	VMASKMOVPS (DX), Y1, Y2
 	VADDPS     Y2, Y0, Y0
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y2
 	VMAXPS       Y0, Y2, Y0
 	VBROADCASTSS Product_Finish+Finish_High+0(AX), Y2
 	VMINPS       Y0, Y2, Y0
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y1, (DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y1, (CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
 	VMOVUPS Y0, (CX)
 
-skip15:
+done15:
 	ADDQ $+1, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -204,56 +230,94 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+64, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+64, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+64, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (BX)(R8*4), Y4
-	VFMADD231PS  Y2, Y4, Y0
-	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         SI, DX
-	VMOVUPS      64(CX), Y2
-	VMOVUPS      96(CX), Y3
-	VBROADCASTSS 4(BX)(R8*4), Y4
-	VFMADD231PS  Y2, Y4, Y0
-	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         $+128, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (BX)(SI*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	INCQ         SI
+	ADDQ         $+64, CX
+	VMOVUPS      (R9), Y8
+	VMOVUPS      32(R9), Y9
+	VBROADCASTSS (BX)(R8*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	INCQ         R8
+	ADDQ         $+64, R9
+	VMOVUPS      (R11), Y8
+	VMOVUPS      32(R11), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	INCQ         R10
+	ADDQ         $+64, R11
+	VMOVUPS      (R13), Y8
+	VMOVUPS      32(R13), Y9
+	VBROADCASTSS (BX)(R12*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	INCQ         R12
+	ADDQ         $+64, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Y2
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS (BX)(R8*4), Y4
-	VFMADD231PS  Y2, Y4, Y0
-	VFMADD231PS  Y3, Y4, Y1
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Y8
+	VMOVUPS      32(R13), Y9
+	VBROADCASTSS (BX)(R12*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	INCQ         R12
+	ADDQ         $+64, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       DI
-	CMPQ       DI, Product_Segments+0(AX)
+	MOVQ       R13, CX
+	INCQ       DX
+	CMPQ       DX, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       DX, Product_Ahead+0(AX)
+	VADDPS     Y2, Y0, Y0
+	VADDPS     Y3, Y1, Y1
+	VADDPS     Y4, Y0, Y0
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y6, Y0, Y0
+	VADDPS     Y7, Y1, Y1
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -261,7 +325,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y2
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -270,18 +334,18 @@ skip9:
 	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS    (DX), Y3
 	VADDPS     Y3, Y0, Y0
 	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -290,9 +354,9 @@ skip11:
 	VMASKMOVPS 32(DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -300,26 +364,24 @@ skip12:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y2, 32(DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-skip15:
+done15:
 	ADDQ $+1, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -375,57 +437,67 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+32, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (BX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y0
-	VBROADCASTSS (DX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         DI, SI
-	VMOVUPS      32(CX), Y2
-	VBROADCASTSS 4(BX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y0
-	VBROADCASTSS 4(DX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         $+64, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Y4
+	VBROADCASTSS (BX)(DI*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (DX)(DI*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	INCQ         DI
+	ADDQ         $+32, CX
+	VMOVUPS      (R10), Y4
+	VBROADCASTSS (BX)(R9*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (DX)(R9*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	INCQ         R9
+	ADDQ         $+32, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Y2
-	VBROADCASTSS (BX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y0
-	VBROADCASTSS (DX)(R9*4), Y3
-	VFMADD231PS  Y2, Y3, Y1
-	ADDQ         $+32, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Y4
+	VBROADCASTSS (BX)(R9*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (DX)(R9*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	INCQ         R9
+	ADDQ         $+32, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       R8
-	CMPQ       R8, Product_Segments+0(AX)
+	MOVQ       R10, CX
+	INCQ       SI
+	CMPQ       SI, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       SI, Product_Ahead+0(AX)
+	VADDPS     Y2, Y0, Y0
+	VADDPS     Y3, Y1, Y1
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -433,7 +505,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y2
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -446,17 +518,17 @@ skip9:
 	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -469,9 +541,9 @@ skip11:
 	VMASKMOVPS (DX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -479,22 +551,20 @@ skip12:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y2, (DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMASKMOVPS Y1, Y2, (DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y2, (CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	ADDQ       DX, CX
+	VMASKMOVPS Y1, Y2, (CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -504,7 +574,7 @@ skip14:
 	ADDQ    DX, CX
 	VMOVUPS Y1, (CX)
 
-skip15:
+done15:
 	ADDQ $+2, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -562,66 +632,80 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+64, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (BX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y0
-	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (DX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y2
-	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, SI
-	VMOVUPS      64(CX), Y4
-	VMOVUPS      96(CX), Y5
-	VBROADCASTSS 4(BX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y0
-	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS 4(DX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y2
-	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         $+128, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Y8
+	VMOVUPS      32(CX), Y9
+	VBROADCASTSS (BX)(DI*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (DX)(DI*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	INCQ         DI
+	ADDQ         $+64, CX
+	VMOVUPS      (R10), Y8
+	VMOVUPS      32(R10), Y9
+	VBROADCASTSS (BX)(R9*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (DX)(R9*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	INCQ         R9
+	ADDQ         $+64, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Y4
-	VMOVUPS      32(CX), Y5
-	VBROADCASTSS (BX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y0
-	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (DX)(R9*4), Y6
-	VFMADD231PS  Y4, Y6, Y2
-	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Y8
+	VMOVUPS      32(R10), Y9
+	VBROADCASTSS (BX)(R9*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (DX)(R9*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	INCQ         R9
+	ADDQ         $+64, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       R8
-	CMPQ       R8, Product_Segments+0(AX)
+	MOVQ       R10, CX
+	INCQ       SI
+	CMPQ       SI, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       SI, Product_Ahead+0(AX)
+	VADDPS     Y4, Y0, Y0
+	VADDPS     Y5, Y1, Y1
+	VADDPS     Y6, Y2, Y2
+	VADDPS     Y7, Y3, Y3
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -629,7 +713,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y4
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -644,9 +728,9 @@ skip9:
 	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS    (DX), Y5
 	VADDPS     Y5, Y0, Y0
@@ -655,9 +739,9 @@ skip10:
 	VADDPS     Y5, Y1, Y1
 	VADDPS     Y5, Y3, Y3
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -672,9 +756,9 @@ skip11:
 	VMASKMOVPS 32(DX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y5
 	VMAXPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -686,24 +770,22 @@ skip12:
 	VMINPS       Y2, Y5, Y2
 	VMINPS       Y3, Y5, Y3
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y4, 32(DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMOVUPS    Y2, (DX)
-	VMASKMOVPS Y3, Y4, 32(DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	ADDQ       DX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -715,7 +797,7 @@ skip14:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-skip15:
+done15:
 	ADDQ $+2, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -774,64 +856,76 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+32, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (BX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y0
-	VBROADCASTSS (SI)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS (DX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y2
-	ADDQ         R8, DI
-	VMOVUPS      32(CX), Y3
-	VBROADCASTSS 4(BX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y0
-	VBROADCASTSS 4(SI)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS 4(DX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y2
-	ADDQ         $+64, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Y6
+	VBROADCASTSS (BX)(R8*4), Y7
+	VFMADD231PS  Y6, Y7, Y0
+	VBROADCASTSS (SI)(R8*4), Y7
+	VFMADD231PS  Y6, Y7, Y1
+	VBROADCASTSS (DX)(R8*4), Y7
+	VFMADD231PS  Y6, Y7, Y2
+	INCQ         R8
+	ADDQ         $+32, CX
+	VMOVUPS      (R11), Y6
+	VBROADCASTSS (BX)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (SI)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (DX)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	INCQ         R10
+	ADDQ         $+32, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Y3
-	VBROADCASTSS (BX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y0
-	VBROADCASTSS (SI)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y1
-	VBROADCASTSS (DX)(R10*4), Y4
-	VFMADD231PS  Y3, Y4, Y2
-	ADDQ         $+32, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Y6
+	VBROADCASTSS (BX)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y3
+	VBROADCASTSS (SI)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y4
+	VBROADCASTSS (DX)(R10*4), Y7
+	VFMADD231PS  Y6, Y7, Y5
+	INCQ         R10
+	ADDQ         $+32, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       R9
-	CMPQ       R9, Product_Segments+0(AX)
+	MOVQ       R11, CX
+	INCQ       DI
+	CMPQ       DI, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       DI, Product_Ahead+0(AX)
+	VADDPS     Y3, Y0, Y0
+	VADDPS     Y4, Y1, Y1
+	VADDPS     Y5, Y2, Y2
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -839,7 +933,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y3
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -855,18 +949,18 @@ skip9:
 	VMASKMOVPS (DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMASKMOVPS (DX), Y3, Y4
 	VADDPS     Y4, Y0, Y0
 	VADDPS     Y4, Y1, Y1
 	VADDPS     Y4, Y2, Y2
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -882,9 +976,9 @@ skip11:
 	VMASKMOVPS (DX), Y3, Y4
 	VADDPS     Y4, Y2, Y2
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y4
 	VMAXPS       Y0, Y4, Y0
 	VMAXPS       Y1, Y4, Y1
@@ -894,24 +988,22 @@ skip12:
 	VMINPS       Y1, Y4, Y1
 	VMINPS       Y2, Y4, Y2
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y3, (DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMASKMOVPS Y1, Y3, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y2, Y3, (DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y3, (CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	ADDQ       DX, CX
+	VMASKMOVPS Y1, Y3, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y3, (CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -923,7 +1015,7 @@ skip14:
 	ADDQ    DX, CX
 	VMOVUPS Y2, (CX)
 
-skip15:
+done15:
 	ADDQ $+3, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -985,76 +1077,94 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+64, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (BX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y0
-	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (SI)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y2
-	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (DX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y4
-	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         R8, DI
-	VMOVUPS      64(CX), Y6
-	VMOVUPS      96(CX), Y7
-	VBROADCASTSS 4(BX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y0
-	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS 4(SI)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y2
-	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS 4(DX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y4
-	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         $+128, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Y12
+	VMOVUPS      32(CX), Y13
+	VBROADCASTSS (BX)(R8*4), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (SI)(R8*4), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (DX)(R8*4), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	INCQ         R8
+	ADDQ         $+64, CX
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSS (BX)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (SI)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (DX)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	INCQ         R10
+	ADDQ         $+64, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Y6
-	VMOVUPS      32(CX), Y7
-	VBROADCASTSS (BX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y0
-	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (SI)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y2
-	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (DX)(R10*4), Y8
-	VFMADD231PS  Y6, Y8, Y4
-	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Y12
+	VMOVUPS      32(R11), Y13
+	VBROADCASTSS (BX)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (SI)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (DX)(R10*4), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	INCQ         R10
+	ADDQ         $+64, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ       R9
-	CMPQ       R9, Product_Segments+0(AX)
+	MOVQ       R11, CX
+	INCQ       DI
+	CMPQ       DI, Product_Segments+0(AX)
 	JLT        segment6
-	MOVQ       DI, Product_Ahead+0(AX)
+	VADDPS     Y6, Y0, Y0
+	VADDPS     Y7, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y9, Y3, Y3
+	VADDPS     Y10, Y4, Y4
+	VADDPS     Y11, Y5, Y5
 	MOVQ       Product_row+0(AX), CX
 	MOVQ       Product_tail+0(AX), DX
 	NEGQ       DX
@@ -1062,7 +1172,7 @@ skip9:
 	LEAQ       lanes<>+0(SB), BX
 	VMOVUPS    (BX)(DX*4), Y6
 	CMPB       Product_Accumulate+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -1081,9 +1191,9 @@ skip9:
 	VMASKMOVPS 32(DX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip10:
+skip11:
 	CMPQ       Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS    (DX), Y7
 	VADDPS     Y7, Y0, Y0
@@ -1094,9 +1204,9 @@ skip10:
 	VADDPS     Y7, Y3, Y3
 	VADDPS     Y7, Y5, Y5
 
-skip11:
+skip12:
 	CMPQ       Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ        skip12
+	JEQ        skip13
 	MOVQ       CX, DX
 	IMULQ      Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ       $0x02, DX
@@ -1115,9 +1225,9 @@ skip11:
 	VMASKMOVPS 32(DX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Y7
 	VMAXPS       Y0, Y7, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -1133,27 +1243,25 @@ skip12:
 	VMINPS       Y4, Y7, Y4
 	VMINPS       Y5, Y7, Y5
 
-skip13:
-	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y6, 32(DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMOVUPS    Y2, (DX)
-	VMASKMOVPS Y3, Y6, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y4, (DX)
-	VMASKMOVPS Y5, Y6, 32(DX)
-
 skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+	CMPQ       Product_tail+0(AX), $+8
+	JEQ        skip16
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	ADDQ       DX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
+	JMP        done15
+
+skip16:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1168,7 +1276,7 @@ skip14:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-skip15:
+done15:
 	ADDQ $+3, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -1368,24 +1476,22 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y4, (CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y4, (DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMASKMOVPS Y1, Y4, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y2, Y4, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y3, Y4, (DX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y4, (CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1399,7 +1505,7 @@ skip14:
 	ADDQ    DX, CX
 	VMOVUPS Y3, (CX)
 
-skip15:
+done14:
 	ADDQ $+4, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -1639,28 +1745,26 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y8, 32(DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMOVUPS    Y2, (DX)
-	VMASKMOVPS Y3, Y8, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y4, (DX)
-	VMASKMOVPS Y5, Y8, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y6, (DX)
-	VMASKMOVPS Y7, Y8, 32(DX)
+	ADDQ       DX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1678,7 +1782,7 @@ skip14:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-skip15:
+done14:
 	ADDQ $+4, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -1897,26 +2001,24 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y5, (CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y5, (DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMASKMOVPS Y1, Y5, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y2, Y5, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y3, Y5, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y4, Y5, (DX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y1, Y5, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y5, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y5, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y5, (CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1932,7 +2034,7 @@ skip14:
 	ADDQ    DX, CX
 	VMOVUPS Y4, (CX)
 
-skip15:
+done14:
 	ADDQ $+5, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -2200,31 +2302,29 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y10, 32(DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMOVUPS    Y2, (DX)
-	VMASKMOVPS Y3, Y10, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y4, (DX)
-	VMASKMOVPS Y5, Y10, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y6, (DX)
-	VMASKMOVPS Y7, Y10, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y8, (DX)
-	VMASKMOVPS Y9, Y10, 32(DX)
+	ADDQ       DX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -2245,7 +2345,7 @@ skip14:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-skip15:
+done14:
 	ADDQ $+5, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -2483,28 +2583,26 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMASKMOVPS Y0, Y6, (CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMASKMOVPS Y0, Y6, (DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMASKMOVPS Y1, Y6, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y2, Y6, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y3, Y6, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y4, Y6, (DX)
-	ADDQ       BX, DX
-	VMASKMOVPS Y5, Y6, (DX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y1, Y6, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y6, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y6, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y6, (CX)
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y6, (CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -2522,7 +2620,7 @@ skip14:
 	ADDQ    DX, CX
 	VMOVUPS Y5, (CX)
 
-skip15:
+done14:
 	ADDQ $+6, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -2818,34 +2916,32 @@ skip12:
 
 skip13:
 	CMPQ       Product_tail+0(AX), $+8
-	JEQ        skip14
-	MOVQ       CX, DX
-	IMULQ      Product_Finish+Finish_OutStride+0(AX), DX
+	JEQ        skip15
+	IMULQ      Product_Finish+Finish_OutStride+0(AX), CX
+	SHLQ       $0x02, CX
+	ADDQ       Product_Finish+Finish_Out+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	MOVQ       Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ       $0x02, DX
-	ADDQ       Product_Finish+Finish_Out+0(AX), DX
-	VMOVUPS    Y0, (DX)
-	VMASKMOVPS Y1, Y12, 32(DX)
-	MOVQ       Product_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       BX, DX
-	VMOVUPS    Y2, (DX)
-	VMASKMOVPS Y3, Y12, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y4, (DX)
-	VMASKMOVPS Y5, Y12, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y6, (DX)
-	VMASKMOVPS Y7, Y12, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y8, (DX)
-	VMASKMOVPS Y9, Y12, 32(DX)
-	ADDQ       BX, DX
-	VMOVUPS    Y10, (DX)
-	VMASKMOVPS Y11, Y12, 32(DX)
+	ADDQ       DX, CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       DX, CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
+	JMP        done14
 
-skip14:
-	CMPQ    Product_tail+0(AX), $+8
-	JNE     skip15
+skip15:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -2869,7 +2965,7 @@ skip14:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-skip15:
+done14:
 	ADDQ $+6, Product_row+0(AX)
 	DECQ Product_tiles+0(AX)
 	JNE  tile1
@@ -2892,35 +2988,74 @@ TEXT ·avx2Convert(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
-
-skip4:
-	VMOVUPS Y1, (CX)(R8*1)
-	ADDQ    $+32, R8
-	CMPQ    R8, R9
-	JLT     vector3
-
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
-
-skip6:
-	VMASKMOVPS Y1, Y0, (CX)(R8*1)
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VMOVUPS Y1, (CX)(R8*1)
+	VMOVUPS Y2, 32(CX)(R8*1)
+	VMOVUPS Y3, 64(CX)(R8*1)
+	VMOVUPS Y4, 96(CX)(R8*1)
+	ADDQ    $+128, R8
+	LEAQ    128(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VMOVUPS Y1, (CX)(R8*1)
+	ADDQ    $+32, R8
+	LEAQ    32(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VMASKMOVPS Y1, Y0, (CX)(R8*1)
+
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -2946,39 +3081,83 @@ TEXT ·avx2Abs(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+0(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VBROADCASTSS constants<>+0(SB), Y5
+	VANDPS       Y5, Y1, Y1
+	VANDPS       Y5, Y2, Y2
+	VANDPS       Y5, Y3, Y3
+	VANDPS       Y5, Y4, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3004,39 +3183,83 @@ TEXT ·avx2Neg(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+4(SB), Y2
-	VXORPS       Y2, Y1, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VBROADCASTSS constants<>+4(SB), Y5
+	VXORPS       Y5, Y1, Y1
+	VXORPS       Y5, Y2, Y2
+	VXORPS       Y5, Y3, Y3
+	VXORPS       Y5, Y4, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+4(SB), Y2
+	VXORPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+4(SB), Y2
 	VXORPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3062,39 +3285,83 @@ TEXT ·avx2Relu(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+8(SB), Y2
-	VMAXPS       Y1, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VBROADCASTSS constants<>+8(SB), Y5
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+8(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+8(SB), Y2
 	VMAXPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3120,37 +3387,80 @@ TEXT ·avx2Floor(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VROUNDPS $0x09, Y1, Y2
-	VMOVUPS  Y2, (CX)(R8*1)
-	ADDQ     $+32, R8
-	CMPQ     R8, R9
-	JLT      vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VROUNDPS $0x09, Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	VROUNDPS $0x09, Y3, Y3
+	VROUNDPS $0x09, Y4, Y4
+	VMOVUPS  Y1, (CX)(R8*1)
+	VMOVUPS  Y2, 32(CX)(R8*1)
+	VMOVUPS  Y3, 64(CX)(R8*1)
+	VMOVUPS  Y4, 96(CX)(R8*1)
+	ADDQ     $+128, R8
+	LEAQ     128(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VROUNDPS $0x09, Y1, Y1
+	VMOVUPS  Y1, (CX)(R8*1)
+	ADDQ     $+32, R8
+	LEAQ     32(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VROUNDPS   $0x09, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3176,37 +3486,80 @@ TEXT ·avx2Ceil(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VROUNDPS $0x0a, Y1, Y2
-	VMOVUPS  Y2, (CX)(R8*1)
-	ADDQ     $+32, R8
-	CMPQ     R8, R9
-	JLT      vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VROUNDPS $0x0a, Y1, Y1
+	VROUNDPS $0x0a, Y2, Y2
+	VROUNDPS $0x0a, Y3, Y3
+	VROUNDPS $0x0a, Y4, Y4
+	VMOVUPS  Y1, (CX)(R8*1)
+	VMOVUPS  Y2, 32(CX)(R8*1)
+	VMOVUPS  Y3, 64(CX)(R8*1)
+	VMOVUPS  Y4, 96(CX)(R8*1)
+	ADDQ     $+128, R8
+	LEAQ     128(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VROUNDPS $0x0a, Y1, Y1
+	VMOVUPS  Y1, (CX)(R8*1)
+	ADDQ     $+32, R8
+	LEAQ     32(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VROUNDPS   $0x0a, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3232,37 +3585,80 @@ TEXT ·avx2Round(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VROUNDPS $0x08, Y1, Y2
-	VMOVUPS  Y2, (CX)(R8*1)
-	ADDQ     $+32, R8
-	CMPQ     R8, R9
-	JLT      vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VROUNDPS $0x08, Y1, Y1
+	VROUNDPS $0x08, Y2, Y2
+	VROUNDPS $0x08, Y3, Y3
+	VROUNDPS $0x08, Y4, Y4
+	VMOVUPS  Y1, (CX)(R8*1)
+	VMOVUPS  Y2, 32(CX)(R8*1)
+	VMOVUPS  Y3, 64(CX)(R8*1)
+	VMOVUPS  Y4, 96(CX)(R8*1)
+	ADDQ     $+128, R8
+	LEAQ     128(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VROUNDPS $0x08, Y1, Y1
+	VMOVUPS  Y1, (CX)(R8*1)
+	ADDQ     $+32, R8
+	LEAQ     32(R8), R10
+	CMPQ     R10, R9
+	JLE      vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VROUNDPS   $0x08, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3288,39 +3684,83 @@ TEXT ·avx2Recip(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+12(SB), Y2
-	VDIVPS       Y1, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VBROADCASTSS constants<>+12(SB), Y5
+	VDIVPS       Y1, Y5, Y1
+	VDIVPS       Y2, Y5, Y2
+	VDIVPS       Y3, Y5, Y3
+	VDIVPS       Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+12(SB), Y2
+	VDIVPS       Y1, Y2, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+12(SB), Y2
 	VDIVPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3346,37 +3786,80 @@ TEXT ·avx2Sqrt(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VSQRTPS Y1, Y2
-	VMOVUPS Y2, (CX)(R8*1)
-	ADDQ    $+32, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VSQRTPS Y1, Y1
+	VSQRTPS Y2, Y2
+	VSQRTPS Y3, Y3
+	VSQRTPS Y4, Y4
+	VMOVUPS Y1, (CX)(R8*1)
+	VMOVUPS Y2, 32(CX)(R8*1)
+	VMOVUPS Y3, 64(CX)(R8*1)
+	VMOVUPS Y4, 96(CX)(R8*1)
+	ADDQ    $+128, R8
+	LEAQ    128(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VSQRTPS Y1, Y1
+	VMOVUPS Y1, (CX)(R8*1)
+	ADDQ    $+32, R8
+	LEAQ    32(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VSQRTPS    Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3402,91 +3885,189 @@ TEXT ·avx2Exp(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+16(SB), Y2
-	VMAXPS       Y1, Y2, Y2
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VBROADCASTSS constants<>+16(SB), Y4
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y4
 	VBROADCASTSS constants<>+20(SB), Y3
+	VMINPS       Y1, Y3, Y1
 	VMINPS       Y2, Y3, Y2
+	VMINPS       Y4, Y3, Y6
 	VBROADCASTSS constants<>+24(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VROUNDPS     $0x09, Y3, Y3
-	VMOVAPS      Y3, Y4
-	VBROADCASTSS constants<>+24(SB), Y5
-	VFMSUB231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+28(SB), Y5
-	VFMADD231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+40(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+44(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+48(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VCVTPS2DQ    Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VPADDD       Y4, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+	VMULPS       Y3, Y1, Y4
+	VMULPS       Y3, Y2, Y5
+	VMULPS       Y3, Y6, Y7
+	VROUNDPS     $0x09, Y4, Y4
+	VROUNDPS     $0x09, Y5, Y5
+	VROUNDPS     $0x09, Y7, Y9
+	VMOVAPS      Y4, Y7
+	VMOVAPS      Y5, Y8
+	VMOVAPS      Y9, Y10
+	VFMSUB231PS  Y3, Y1, Y7
+	VFMSUB231PS  Y3, Y2, Y8
+	VFMSUB231PS  Y3, Y6, Y10
+	VBROADCASTSS constants<>+28(SB), Y3
+	VFMADD231PS  Y3, Y1, Y7
+	VFMADD231PS  Y3, Y2, Y8
+	VFMADD231PS  Y3, Y6, Y10
+	VBROADCASTSS constants<>+32(SB), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y6
+	VBROADCASTSS constants<>+36(SB), Y1
+	VFMADD213PS  Y1, Y7, Y2
+	VFMADD213PS  Y1, Y8, Y3
+	VFMADD213PS  Y1, Y10, Y6
+	VBROADCASTSS constants<>+40(SB), Y1
+	VFMADD213PS  Y1, Y7, Y2
+	VFMADD213PS  Y1, Y8, Y3
+	VFMADD213PS  Y1, Y10, Y6
+	VBROADCASTSS constants<>+44(SB), Y1
+	VFMADD213PS  Y1, Y7, Y2
+	VFMADD213PS  Y1, Y8, Y3
+	VFMADD213PS  Y1, Y10, Y6
+	VBROADCASTSS constants<>+48(SB), Y1
+	VFMADD213PS  Y1, Y7, Y2
+	VFMADD213PS  Y1, Y8, Y3
+	VFMADD213PS  Y1, Y10, Y6
+	VBROADCASTSS constants<>+12(SB), Y1
+	VFMADD213PS  Y1, Y7, Y2
+	VFMADD213PS  Y1, Y8, Y3
+	VFMADD213PS  Y1, Y10, Y6
+	VCVTPS2DQ    Y4, Y1
+	VCVTPS2DQ    Y5, Y4
+	VCVTPS2DQ    Y9, Y7
+	VBROADCASTSS constants<>+52(SB), Y5
+	VPADDD       Y5, Y1, Y1
+	VPADDD       Y5, Y4, Y4
+	VPADDD       Y5, Y7, Y7
+	VPSLLD       $0x17, Y1, Y1
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y1, Y2, Y1
+	VMULPS       Y4, Y3, Y2
+	VMULPS       Y7, Y6, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+16(SB), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS constants<>+20(SB), Y2
 	VMINPS       Y1, Y2, Y1
 	VBROADCASTSS constants<>+24(SB), Y2
-	VMULPS       Y2, Y1, Y2
-	VROUNDPS     $0x09, Y2, Y2
-	VMOVAPS      Y2, Y3
-	VBROADCASTSS constants<>+24(SB), Y4
-	VFMSUB231PS  Y4, Y1, Y3
-	VBROADCASTSS constants<>+28(SB), Y4
-	VFMADD231PS  Y4, Y1, Y3
+	VMULPS       Y2, Y1, Y3
+	VROUNDPS     $0x09, Y3, Y3
+	VMOVAPS      Y3, Y4
+	VFMSUB231PS  Y2, Y1, Y4
+	VBROADCASTSS constants<>+28(SB), Y2
+	VFMADD231PS  Y2, Y1, Y4
 	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+36(SB), Y4
-	VFMADD213PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+40(SB), Y4
-	VFMADD213PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+44(SB), Y4
-	VFMADD213PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+48(SB), Y4
-	VFMADD213PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+12(SB), Y4
-	VFMADD213PS  Y4, Y3, Y1
-	VCVTPS2DQ    Y2, Y2
+	VMOVAPS      Y1, Y1
+	VBROADCASTSS constants<>+36(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+40(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+44(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+48(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VCVTPS2DQ    Y3, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+16(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+20(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+24(SB), Y2
+	VMULPS       Y2, Y1, Y3
+	VROUNDPS     $0x09, Y3, Y3
+	VMOVAPS      Y3, Y4
+	VFMSUB231PS  Y2, Y1, Y4
+	VBROADCASTSS constants<>+28(SB), Y2
+	VFMADD231PS  Y2, Y1, Y4
+	VBROADCASTSS constants<>+32(SB), Y1
+	VMOVAPS      Y1, Y1
+	VBROADCASTSS constants<>+36(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+40(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+44(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+48(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VFMADD213PS  Y2, Y4, Y1
+	VCVTPS2DQ    Y3, Y2
 	VBROADCASTSS constants<>+52(SB), Y3
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3512,83 +4093,125 @@ TEXT ·avx2Log(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+56(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+
+done4:
+	VBROADCASTSS constants<>+56(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y4
+	VCMPPS       $0x11, Y3, Y2, Y6
 	VBROADCASTSS constants<>+60(SB), Y3
-	VMULPS       Y3, Y1, Y3
-	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS constants<>+64(SB), Y4
-	VBROADCASTSS constants<>+8(SB), Y5
-	VBLENDVPS    Y2, Y4, Y5, Y2
-	VBROADCASTSS constants<>+68(SB), Y4
-	VPSUBD       Y4, Y3, Y3
-	VPSRAD       $0x17, Y3, Y4
-	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+72(SB), Y5
-	VANDPS       Y5, Y3, Y3
-	VBROADCASTSS constants<>+68(SB), Y5
-	VPADDD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+12(SB), Y5
-	VSUBPS       Y5, Y3, Y5
-	VBROADCASTSS constants<>+12(SB), Y6
-	VADDPS       Y6, Y3, Y3
-	VDIVPS       Y3, Y5, Y3
-	VADDPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+76(SB), Y4
-	VMULPS       Y3, Y3, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
-	VBROADCASTSS constants<>+84(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+92(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+96(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+100(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+104(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VMULPS       Y6, Y3, Y3
+	VMULPS       Y3, Y1, Y5
+	VMULPS       Y3, Y2, Y3
+	VBLENDVPS    Y4, Y5, Y1, Y5
+	VBLENDVPS    Y6, Y3, Y2, Y8
+	VBROADCASTSS constants<>+64(SB), Y3
+	VBROADCASTSS constants<>+8(SB), Y7
+	VBLENDVPS    Y4, Y3, Y7, Y4
+	VBLENDVPS    Y6, Y3, Y7, Y6
+	VBROADCASTSS constants<>+68(SB), Y3
+	VPSUBD       Y3, Y5, Y5
+	VPSUBD       Y3, Y8, Y10
+	VPSRAD       $0x17, Y5, Y8
+	VPSRAD       $0x17, Y10, Y11
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS constants<>+72(SB), Y9
+	VANDPS       Y9, Y5, Y5
+	VANDPS       Y9, Y10, Y9
+	VPADDD       Y3, Y5, Y5
+	VPADDD       Y3, Y9, Y10
+	VBROADCASTSS constants<>+12(SB), Y3
+	VSUBPS       Y3, Y5, Y9
+	VSUBPS       Y3, Y10, Y12
+	VADDPS       Y3, Y5, Y5
+	VADDPS       Y3, Y10, Y3
+	VDIVPS       Y5, Y9, Y5
+	VDIVPS       Y3, Y12, Y3
+	VADDPS       Y4, Y8, Y4
+	VADDPS       Y6, Y11, Y11
+	VBROADCASTSS constants<>+76(SB), Y6
+	VMULPS       Y5, Y5, Y8
+	VMULPS       Y3, Y3, Y12
+	VBROADCASTSS constants<>+80(SB), Y9
+	VMOVAPS      Y9, Y10
+	VMOVAPS      Y9, Y13
+	VBROADCASTSS constants<>+84(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VBROADCASTSS constants<>+88(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VBROADCASTSS constants<>+92(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VBROADCASTSS constants<>+96(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VBROADCASTSS constants<>+100(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VBROADCASTSS constants<>+104(SB), Y9
+	VFMADD213PS  Y9, Y8, Y10
+	VFMADD213PS  Y9, Y12, Y13
+	VMULPS       Y10, Y5, Y5
+	VMULPS       Y13, Y3, Y3
+	VMOVAPS      Y5, Y5
 	VMOVAPS      Y3, Y3
-	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+108(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBLENDVPS    Y2, Y3, Y1, Y2
-	VBROADCASTSS constants<>+8(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
+	VFMADD231PS  Y6, Y4, Y5
+	VFMADD231PS  Y6, Y11, Y3
+	VBROADCASTSS constants<>+108(SB), Y4
+	VCMPPS       $0x11, Y4, Y1, Y6
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBLENDVPS    Y6, Y5, Y1, Y5
+	VBLENDVPS    Y4, Y3, Y2, Y6
+	VCMPPS       $0x11, Y7, Y1, Y3
+	VCMPPS       $0x11, Y7, Y2, Y8
 	VBROADCASTSS constants<>+0(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+8(SB), Y3
-	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y8, Y4, Y6, Y4
+	VCMPPS       $0x00, Y7, Y1, Y1
+	VCMPPS       $0x00, Y7, Y2, Y5
+	VBROADCASTSS constants<>+112(SB), Y2
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VBLENDVPS    Y5, Y2, Y4, Y2
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+56(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VBROADCASTSS constants<>+60(SB), Y3
@@ -3599,50 +4222,113 @@ skip6:
 	VBLENDVPS    Y2, Y4, Y5, Y2
 	VBROADCASTSS constants<>+68(SB), Y4
 	VPSUBD       Y4, Y3, Y3
-	VPSRAD       $0x17, Y3, Y4
-	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+72(SB), Y5
-	VANDPS       Y5, Y3, Y3
-	VBROADCASTSS constants<>+68(SB), Y5
-	VPADDD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+12(SB), Y5
-	VSUBPS       Y5, Y3, Y5
-	VBROADCASTSS constants<>+12(SB), Y6
-	VADDPS       Y6, Y3, Y3
-	VDIVPS       Y3, Y5, Y3
-	VADDPS       Y2, Y4, Y2
+	VPSRAD       $0x17, Y3, Y6
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS constants<>+72(SB), Y7
+	VANDPS       Y7, Y3, Y3
+	VPADDD       Y4, Y3, Y3
+	VBROADCASTSS constants<>+12(SB), Y4
+	VSUBPS       Y4, Y3, Y7
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y7, Y3
+	VADDPS       Y2, Y6, Y2
 	VBROADCASTSS constants<>+76(SB), Y4
-	VMULPS       Y3, Y3, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
-	VBROADCASTSS constants<>+84(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+92(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+96(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+100(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+104(SB), Y7
-	VFMADD213PS  Y7, Y5, Y6
-	VMULPS       Y6, Y3, Y3
+	VMULPS       Y3, Y3, Y6
+	VBROADCASTSS constants<>+80(SB), Y7
+	VMOVAPS      Y7, Y7
+	VBROADCASTSS constants<>+84(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+92(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+96(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+100(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+104(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VMULPS       Y7, Y3, Y3
 	VMOVAPS      Y3, Y3
 	VFMADD231PS  Y4, Y2, Y3
 	VBROADCASTSS constants<>+108(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VBLENDVPS    Y2, Y3, Y1, Y2
-	VBROADCASTSS constants<>+8(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
+	VCMPPS       $0x11, Y5, Y1, Y3
 	VBROADCASTSS constants<>+0(SB), Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+8(SB), Y3
-	VCMPPS       $0x00, Y3, Y1, Y1
+	VCMPPS       $0x00, Y5, Y1, Y1
+	VBROADCASTSS constants<>+112(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+56(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS constants<>+60(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS constants<>+64(SB), Y4
+	VBROADCASTSS constants<>+8(SB), Y5
+	VBLENDVPS    Y2, Y4, Y5, Y2
+	VBROADCASTSS constants<>+68(SB), Y4
+	VPSUBD       Y4, Y3, Y3
+	VPSRAD       $0x17, Y3, Y6
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS constants<>+72(SB), Y7
+	VANDPS       Y7, Y3, Y3
+	VPADDD       Y4, Y3, Y3
+	VBROADCASTSS constants<>+12(SB), Y4
+	VSUBPS       Y4, Y3, Y7
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y7, Y3
+	VADDPS       Y2, Y6, Y2
+	VBROADCASTSS constants<>+76(SB), Y4
+	VMULPS       Y3, Y3, Y6
+	VBROADCASTSS constants<>+80(SB), Y7
+	VMOVAPS      Y7, Y7
+	VBROADCASTSS constants<>+84(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+92(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+96(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+100(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VBROADCASTSS constants<>+104(SB), Y8
+	VFMADD213PS  Y8, Y6, Y7
+	VMULPS       Y7, Y3, Y3
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+108(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VCMPPS       $0x11, Y5, Y1, Y3
+	VBROADCASTSS constants<>+0(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VCMPPS       $0x00, Y5, Y1, Y1
 	VBROADCASTSS constants<>+112(SB), Y3
 	VBLENDVPS    Y1, Y3, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3668,71 +4354,129 @@ TEXT ·avx2Erf(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+116(SB), Y2
-	VMAXPS       Y1, Y2, Y2
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VBROADCASTSS constants<>+116(SB), Y4
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y4
 	VBROADCASTSS constants<>+120(SB), Y3
+	VMINPS       Y1, Y3, Y1
 	VMINPS       Y2, Y3, Y2
-	VMULPS       Y2, Y2, Y3
+	VMINPS       Y4, Y3, Y8
+	VMULPS       Y1, Y1, Y3
+	VMULPS       Y2, Y2, Y6
+	VMULPS       Y8, Y8, Y9
 	VBROADCASTSS constants<>+124(SB), Y4
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+132(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+136(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+144(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VMULPS       Y4, Y2, Y2
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y7
+	VMOVAPS      Y4, Y10
+	VBROADCASTSS constants<>+128(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+132(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+136(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+140(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+144(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y10, Y8, Y8
 	VBROADCASTSS constants<>+148(SB), Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+156(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+160(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+164(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VDIVPS       Y4, Y2, Y2
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y7
+	VMOVAPS      Y4, Y10
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+156(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+160(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+164(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+12(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VDIVPS       Y5, Y1, Y1
+	VDIVPS       Y7, Y2, Y2
+	VDIVPS       Y10, Y8, Y5
 	VBROADCASTSS constants<>+168(SB), Y3
+	VMAXPS       Y1, Y3, Y1
 	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+	VMAXPS       Y5, Y3, Y3
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+116(SB), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS constants<>+120(SB), Y2
 	VMINPS       Y1, Y2, Y1
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS constants<>+124(SB), Y3
+	VMOVAPS      Y3, Y3
 	VBROADCASTSS constants<>+128(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VBROADCASTSS constants<>+132(SB), Y4
@@ -3745,6 +4489,7 @@ skip6:
 	VFMADD213PS  Y4, Y2, Y3
 	VMULPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+148(SB), Y3
+	VMOVAPS      Y3, Y3
 	VBROADCASTSS constants<>+152(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VBROADCASTSS constants<>+156(SB), Y4
@@ -3758,11 +4503,62 @@ skip6:
 	VDIVPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+168(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+12(SB), Y2
+	VMINPS       Y1, Y4, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+116(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+120(SB), Y2
 	VMINPS       Y1, Y2, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS constants<>+124(SB), Y3
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+128(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+132(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+136(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+140(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+144(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+148(SB), Y3
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+156(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+160(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+164(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+12(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VDIVPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+168(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMINPS       Y1, Y4, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3788,67 +4584,120 @@ TEXT ·avx2Tanh(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+172(SB), Y2
-	VMAXPS       Y1, Y2, Y2
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VBROADCASTSS constants<>+172(SB), Y4
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y4
 	VBROADCASTSS constants<>+176(SB), Y3
+	VMINPS       Y1, Y3, Y1
 	VMINPS       Y2, Y3, Y2
-	VMULPS       Y2, Y2, Y3
+	VMINPS       Y4, Y3, Y8
+	VMULPS       Y1, Y1, Y3
+	VMULPS       Y2, Y2, Y6
+	VMULPS       Y8, Y8, Y9
 	VBROADCASTSS constants<>+180(SB), Y4
-	VBROADCASTSS constants<>+184(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+188(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VMULPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+196(SB), Y4
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y7
+	VMOVAPS      Y4, Y10
+	VBROADCASTSS constants<>+184(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+188(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VBROADCASTSS constants<>+12(SB), Y4
+	VFMADD213PS  Y4, Y3, Y5
+	VFMADD213PS  Y4, Y6, Y7
+	VFMADD213PS  Y4, Y9, Y10
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y7, Y2, Y2
+	VMULPS       Y10, Y8, Y10
+	VBROADCASTSS constants<>+196(SB), Y5
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+	VMOVAPS      Y5, Y11
 	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
+	VFMADD213PS  Y5, Y3, Y7
+	VFMADD213PS  Y5, Y6, Y8
+	VFMADD213PS  Y5, Y9, Y11
 	VBROADCASTSS constants<>+204(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
+	VFMADD213PS  Y5, Y3, Y7
+	VFMADD213PS  Y5, Y6, Y8
+	VFMADD213PS  Y5, Y9, Y11
 	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VDIVPS       Y4, Y2, Y2
+	VFMADD213PS  Y5, Y3, Y7
+	VFMADD213PS  Y5, Y6, Y8
+	VFMADD213PS  Y5, Y9, Y11
+	VFMADD213PS  Y4, Y3, Y7
+	VFMADD213PS  Y4, Y6, Y8
+	VFMADD213PS  Y4, Y9, Y11
+	VDIVPS       Y7, Y1, Y1
+	VDIVPS       Y8, Y2, Y2
+	VDIVPS       Y11, Y10, Y5
 	VBROADCASTSS constants<>+168(SB), Y3
+	VMAXPS       Y1, Y3, Y1
 	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+	VMAXPS       Y5, Y3, Y3
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+172(SB), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS constants<>+176(SB), Y2
 	VMINPS       Y1, Y2, Y1
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS constants<>+180(SB), Y3
+	VMOVAPS      Y3, Y3
 	VBROADCASTSS constants<>+184(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VBROADCASTSS constants<>+188(SB), Y4
@@ -3859,22 +4708,68 @@ skip6:
 	VFMADD213PS  Y4, Y2, Y3
 	VMULPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+196(SB), Y3
-	VBROADCASTSS constants<>+200(SB), Y4
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+204(SB), Y4
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+208(SB), Y4
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+12(SB), Y4
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+200(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS constants<>+204(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS constants<>+208(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
 	VFMADD213PS  Y4, Y2, Y3
 	VDIVPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+168(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+12(SB), Y2
+	VMINPS       Y1, Y4, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+172(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+176(SB), Y2
 	VMINPS       Y1, Y2, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS constants<>+180(SB), Y3
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+184(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+188(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+12(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+196(SB), Y3
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+200(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS constants<>+204(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VBROADCASTSS constants<>+208(SB), Y5
+	VFMADD213PS  Y5, Y2, Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VDIVPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+168(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VMINPS       Y1, Y4, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -3900,60 +4795,111 @@ TEXT ·avx2Sigmoid(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+12(SB), Y2
-	VBROADCASTSS constants<>+212(SB), Y3
-	VMULPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+216(SB), Y4
-	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+220(SB), Y4
-	VMINPS       Y3, Y4, Y3
-	VROUNDPS     $0x09, Y3, Y4
-	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+32(SB), Y5
-	VBROADCASTSS constants<>+36(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS constants<>+44(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS constants<>+12(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VCVTPS2DQ    Y4, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VPADDD       Y4, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y5, Y3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
 	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y5
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y5, Y2, Y2
+	VMULPS       Y5, Y3, Y5
+	VBROADCASTSS constants<>+216(SB), Y3
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y2, Y3, Y2
+	VMAXPS       Y5, Y3, Y5
+	VBROADCASTSS constants<>+220(SB), Y3
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y2, Y3, Y2
+	VMINPS       Y5, Y3, Y6
+	VROUNDPS     $0x09, Y1, Y3
+	VROUNDPS     $0x09, Y2, Y5
+	VROUNDPS     $0x09, Y6, Y7
+	VSUBPS       Y3, Y1, Y1
+	VSUBPS       Y5, Y2, Y2
+	VSUBPS       Y7, Y6, Y10
+	VBROADCASTSS constants<>+32(SB), Y6
+	VMOVAPS      Y6, Y8
+	VMOVAPS      Y6, Y9
+	VMOVAPS      Y6, Y11
+	VBROADCASTSS constants<>+36(SB), Y6
+	VFMADD213PS  Y6, Y1, Y8
+	VFMADD213PS  Y6, Y2, Y9
+	VFMADD213PS  Y6, Y10, Y11
+	VBROADCASTSS constants<>+40(SB), Y6
+	VFMADD213PS  Y6, Y1, Y8
+	VFMADD213PS  Y6, Y2, Y9
+	VFMADD213PS  Y6, Y10, Y11
+	VBROADCASTSS constants<>+44(SB), Y6
+	VFMADD213PS  Y6, Y1, Y8
+	VFMADD213PS  Y6, Y2, Y9
+	VFMADD213PS  Y6, Y10, Y11
+	VBROADCASTSS constants<>+48(SB), Y6
+	VFMADD213PS  Y6, Y1, Y8
+	VFMADD213PS  Y6, Y2, Y9
+	VFMADD213PS  Y6, Y10, Y11
+	VFMADD213PS  Y4, Y1, Y8
+	VFMADD213PS  Y4, Y2, Y9
+	VFMADD213PS  Y4, Y10, Y11
+	VCVTPS2DQ    Y3, Y1
+	VCVTPS2DQ    Y5, Y2
+	VCVTPS2DQ    Y7, Y5
+	VBROADCASTSS constants<>+52(SB), Y3
+	VPADDD       Y3, Y1, Y1
+	VPADDD       Y3, Y2, Y2
+	VPADDD       Y3, Y5, Y5
+	VPSLLD       $0x17, Y1, Y1
+	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y1, Y8, Y1
+	VMULPS       Y2, Y9, Y2
+	VMULPS       Y5, Y11, Y3
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
 	VADDPS       Y4, Y3, Y3
-	VDIVPS       Y3, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+	VDIVPS       Y1, Y4, Y1
+	VDIVPS       Y2, Y4, Y2
+	VDIVPS       Y3, Y4, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+12(SB), Y2
 	VBROADCASTSS constants<>+212(SB), Y3
 	VMULPS       Y3, Y1, Y1
@@ -3964,6 +4910,7 @@ skip6:
 	VROUNDPS     $0x09, Y1, Y3
 	VSUBPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
 	VBROADCASTSS constants<>+36(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VBROADCASTSS constants<>+40(SB), Y5
@@ -3972,19 +4919,62 @@ skip6:
 	VFMADD213PS  Y5, Y1, Y4
 	VBROADCASTSS constants<>+48(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y1, Y4
+	VFMADD213PS  Y2, Y1, Y4
 	VCVTPS2DQ    Y3, Y1
 	VBROADCASTSS constants<>+52(SB), Y3
 	VPADDD       Y3, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y4, Y1
-	VBROADCASTSS constants<>+12(SB), Y3
-	VADDPS       Y3, Y1, Y1
+	VADDPS       Y2, Y1, Y1
+	VDIVPS       Y1, Y2, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+212(SB), Y3
+	VMULPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+216(SB), Y3
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS constants<>+220(SB), Y3
+	VMINPS       Y1, Y3, Y1
+	VROUNDPS     $0x09, Y1, Y3
+	VSUBPS       Y3, Y1, Y1
+	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VFMADD213PS  Y5, Y1, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VFMADD213PS  Y5, Y1, Y4
+	VBROADCASTSS constants<>+44(SB), Y5
+	VFMADD213PS  Y5, Y1, Y4
+	VBROADCASTSS constants<>+48(SB), Y5
+	VFMADD213PS  Y5, Y1, Y4
+	VFMADD213PS  Y2, Y1, Y4
+	VCVTPS2DQ    Y3, Y1
+	VBROADCASTSS constants<>+52(SB), Y3
+	VPADDD       Y3, Y1, Y1
+	VPSLLD       $0x17, Y1, Y1
+	VMULPS       Y1, Y4, Y1
+	VADDPS       Y2, Y1, Y1
 	VDIVPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4010,59 +5000,111 @@ TEXT ·avx2Silu(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+212(SB), Y2
-	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+216(SB), Y3
-	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+220(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VROUNDPS     $0x09, Y2, Y3
-	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+36(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+44(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+48(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VCVTPS2DQ    Y3, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VPADDD       Y3, Y2, Y2
-	VPSLLD       $0x17, Y2, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VDIVPS       Y2, Y1, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VBROADCASTSS constants<>+212(SB), Y4
+	VMULPS       Y4, Y1, Y5
+	VMULPS       Y4, Y2, Y6
+	VMULPS       Y4, Y3, Y7
+	VBROADCASTSS constants<>+216(SB), Y4
+	VMAXPS       Y5, Y4, Y5
+	VMAXPS       Y6, Y4, Y6
+	VMAXPS       Y7, Y4, Y7
+	VBROADCASTSS constants<>+220(SB), Y4
+	VMINPS       Y5, Y4, Y5
+	VMINPS       Y6, Y4, Y6
+	VMINPS       Y7, Y4, Y8
+	VROUNDPS     $0x09, Y5, Y4
+	VROUNDPS     $0x09, Y6, Y7
+	VROUNDPS     $0x09, Y8, Y9
+	VSUBPS       Y4, Y5, Y5
+	VSUBPS       Y7, Y6, Y6
+	VSUBPS       Y9, Y8, Y12
+	VBROADCASTSS constants<>+32(SB), Y8
+	VMOVAPS      Y8, Y10
+	VMOVAPS      Y8, Y11
+	VMOVAPS      Y8, Y13
+	VBROADCASTSS constants<>+36(SB), Y8
+	VFMADD213PS  Y8, Y5, Y10
+	VFMADD213PS  Y8, Y6, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+40(SB), Y8
+	VFMADD213PS  Y8, Y5, Y10
+	VFMADD213PS  Y8, Y6, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+44(SB), Y8
+	VFMADD213PS  Y8, Y5, Y10
+	VFMADD213PS  Y8, Y6, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+48(SB), Y8
+	VFMADD213PS  Y8, Y5, Y10
+	VFMADD213PS  Y8, Y6, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+12(SB), Y8
+	VFMADD213PS  Y8, Y5, Y10
+	VFMADD213PS  Y8, Y6, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VCVTPS2DQ    Y4, Y4
+	VCVTPS2DQ    Y7, Y5
+	VCVTPS2DQ    Y9, Y7
+	VBROADCASTSS constants<>+52(SB), Y6
+	VPADDD       Y6, Y4, Y4
+	VPADDD       Y6, Y5, Y5
+	VPADDD       Y6, Y7, Y7
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y7, Y13, Y6
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y8, Y5, Y5
+	VADDPS       Y8, Y6, Y6
+	VDIVPS       Y4, Y1, Y1
+	VDIVPS       Y5, Y2, Y2
+	VDIVPS       Y6, Y3, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+212(SB), Y2
 	VMULPS       Y2, Y1, Y2
 	VBROADCASTSS constants<>+216(SB), Y3
@@ -4072,6 +5114,7 @@ skip6:
 	VROUNDPS     $0x09, Y2, Y3
 	VSUBPS       Y3, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
 	VBROADCASTSS constants<>+36(SB), Y5
 	VFMADD213PS  Y5, Y2, Y4
 	VBROADCASTSS constants<>+40(SB), Y5
@@ -4087,12 +5130,56 @@ skip6:
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y2, Y2
+	VDIVPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+212(SB), Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+216(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+220(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VROUNDPS     $0x09, Y2, Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+44(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+48(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+12(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VCVTPS2DQ    Y3, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VADDPS       Y5, Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4118,103 +5205,216 @@ TEXT ·avx2Gelu(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
-
-skip4:
-	VBROADCASTSS constants<>+224(SB), Y2
-	VMAXPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+232(SB), Y4
-	VBROADCASTSS constants<>+236(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+240(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+244(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+248(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+252(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VMULPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+256(SB), Y4
-	VBROADCASTSS constants<>+260(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+264(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+268(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+272(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VDIVPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+276(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VMAXPS       Y1, Y3, Y3
-	VMULPS       Y2, Y3, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
-
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
-
-skip6:
-	VBROADCASTSS constants<>+224(SB), Y2
-	VMAXPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+232(SB), Y4
-	VBROADCASTSS constants<>+236(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+240(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+244(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+248(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+252(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VMULPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+256(SB), Y4
-	VBROADCASTSS constants<>+260(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+264(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+268(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+272(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VDIVPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+276(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VMAXPS       Y1, Y3, Y1
-	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VBROADCASTSS constants<>+224(SB), Y4
+	VMAXPS       Y1, Y4, Y5
+	VMAXPS       Y2, Y4, Y7
+	VMAXPS       Y3, Y4, Y8
+	VBROADCASTSS constants<>+228(SB), Y6
+	VMINPS       Y5, Y6, Y5
+	VMINPS       Y7, Y6, Y7
+	VMINPS       Y8, Y6, Y12
+	VMULPS       Y5, Y5, Y6
+	VMULPS       Y7, Y7, Y10
+	VMULPS       Y12, Y12, Y13
+	VBROADCASTSS constants<>+232(SB), Y8
+	VMOVAPS      Y8, Y9
+	VMOVAPS      Y8, Y11
+	VMOVAPS      Y8, Y14
+	VBROADCASTSS constants<>+236(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+240(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+244(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+248(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+252(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VMULPS       Y9, Y5, Y5
+	VMULPS       Y11, Y7, Y7
+	VMULPS       Y14, Y12, Y12
+	VBROADCASTSS constants<>+256(SB), Y8
+	VMOVAPS      Y8, Y9
+	VMOVAPS      Y8, Y11
+	VMOVAPS      Y8, Y14
+	VBROADCASTSS constants<>+260(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+264(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+268(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+272(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VBROADCASTSS constants<>+12(SB), Y8
+	VFMADD213PS  Y8, Y6, Y9
+	VFMADD213PS  Y8, Y10, Y11
+	VFMADD213PS  Y8, Y13, Y14
+	VDIVPS       Y9, Y5, Y5
+	VDIVPS       Y11, Y7, Y6
+	VDIVPS       Y14, Y12, Y8
+	VBROADCASTSS constants<>+276(SB), Y7
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y7, Y6, Y6
+	VADDPS       Y7, Y8, Y7
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VMULPS       Y5, Y1, Y1
+	VMULPS       Y6, Y2, Y2
+	VMULPS       Y7, Y3, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+224(SB), Y2
+	VMAXPS       Y1, Y2, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VBROADCASTSS constants<>+232(SB), Y5
+	VMOVAPS      Y5, Y5
+	VBROADCASTSS constants<>+236(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+240(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+244(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+248(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+252(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+256(SB), Y5
+	VMOVAPS      Y5, Y5
+	VBROADCASTSS constants<>+260(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+268(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+272(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+12(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VDIVPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+276(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VMAXPS       Y1, Y2, Y1
+	VMULPS       Y3, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VBROADCASTSS constants<>+224(SB), Y2
+	VMAXPS       Y1, Y2, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y3, Y3, Y4
+	VBROADCASTSS constants<>+232(SB), Y5
+	VMOVAPS      Y5, Y5
+	VBROADCASTSS constants<>+236(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+240(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+244(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+248(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+252(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+256(SB), Y5
+	VMOVAPS      Y5, Y5
+	VBROADCASTSS constants<>+260(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+264(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+268(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+272(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+12(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VDIVPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+276(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VMAXPS       Y1, Y2, Y1
+	VMULPS       Y3, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
+
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4240,64 +5440,124 @@ TEXT ·avx2GeluTanh(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 96(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	JMP     done4
 
-skip4:
-	VMULPS       Y1, Y1, Y2
-	VBROADCASTSS constants<>+280(SB), Y3
-	VBROADCASTSS constants<>+284(SB), Y4
-	VFMADD213PS  Y4, Y2, Y3
-	VMULPS       Y3, Y1, Y2
-	VBROADCASTSS constants<>+216(SB), Y3
-	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+220(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VROUNDPS     $0x09, Y2, Y3
-	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+36(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+44(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+48(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VCVTPS2DQ    Y3, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VPADDD       Y3, Y2, Y2
-	VPSLLD       $0x17, Y2, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VDIVPS       Y2, Y1, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y2, Y2, Y7
+	VMULPS       Y3, Y3, Y9
+	VBROADCASTSS constants<>+280(SB), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y8
+	VMOVAPS      Y5, Y10
+	VBROADCASTSS constants<>+284(SB), Y5
+	VFMADD213PS  Y5, Y4, Y6
+	VFMADD213PS  Y5, Y7, Y8
+	VFMADD213PS  Y5, Y9, Y10
+	VMULPS       Y6, Y1, Y4
+	VMULPS       Y8, Y2, Y5
+	VMULPS       Y10, Y3, Y7
+	VBROADCASTSS constants<>+216(SB), Y6
+	VMAXPS       Y4, Y6, Y4
+	VMAXPS       Y5, Y6, Y5
+	VMAXPS       Y7, Y6, Y7
+	VBROADCASTSS constants<>+220(SB), Y6
+	VMINPS       Y4, Y6, Y4
+	VMINPS       Y5, Y6, Y5
+	VMINPS       Y7, Y6, Y8
+	VROUNDPS     $0x09, Y4, Y6
+	VROUNDPS     $0x09, Y5, Y7
+	VROUNDPS     $0x09, Y8, Y9
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y9, Y8, Y12
+	VBROADCASTSS constants<>+32(SB), Y8
+	VMOVAPS      Y8, Y10
+	VMOVAPS      Y8, Y11
+	VMOVAPS      Y8, Y13
+	VBROADCASTSS constants<>+36(SB), Y8
+	VFMADD213PS  Y8, Y4, Y10
+	VFMADD213PS  Y8, Y5, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+40(SB), Y8
+	VFMADD213PS  Y8, Y4, Y10
+	VFMADD213PS  Y8, Y5, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+44(SB), Y8
+	VFMADD213PS  Y8, Y4, Y10
+	VFMADD213PS  Y8, Y5, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+48(SB), Y8
+	VFMADD213PS  Y8, Y4, Y10
+	VFMADD213PS  Y8, Y5, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VBROADCASTSS constants<>+12(SB), Y8
+	VFMADD213PS  Y8, Y4, Y10
+	VFMADD213PS  Y8, Y5, Y11
+	VFMADD213PS  Y8, Y12, Y13
+	VCVTPS2DQ    Y6, Y4
+	VCVTPS2DQ    Y7, Y5
+	VCVTPS2DQ    Y9, Y7
+	VBROADCASTSS constants<>+52(SB), Y6
+	VPADDD       Y6, Y4, Y4
+	VPADDD       Y6, Y5, Y5
+	VPADDD       Y6, Y7, Y7
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y7, Y13, Y6
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y8, Y5, Y5
+	VADDPS       Y8, Y6, Y6
+	VDIVPS       Y4, Y1, Y1
+	VDIVPS       Y5, Y2, Y2
+	VDIVPS       Y6, Y3, Y3
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	ADDQ         $+96, R8
+	LEAQ         96(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
 
-skip6:
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS constants<>+280(SB), Y3
+	VMOVAPS      Y3, Y3
 	VBROADCASTSS constants<>+284(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VMULPS       Y3, Y1, Y2
@@ -4308,6 +5568,7 @@ skip6:
 	VROUNDPS     $0x09, Y2, Y3
 	VSUBPS       Y3, Y2, Y2
 	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
 	VBROADCASTSS constants<>+36(SB), Y5
 	VFMADD213PS  Y5, Y2, Y4
 	VBROADCASTSS constants<>+40(SB), Y5
@@ -4323,12 +5584,60 @@ skip6:
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y2, Y2
+	VDIVPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS constants<>+280(SB), Y3
+	VMOVAPS      Y3, Y3
+	VBROADCASTSS constants<>+284(SB), Y4
+	VFMADD213PS  Y4, Y2, Y3
+	VMULPS       Y3, Y1, Y2
+	VBROADCASTSS constants<>+216(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+220(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VROUNDPS     $0x09, Y2, Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+44(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+48(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+12(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VCVTPS2DQ    Y3, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VADDPS       Y5, Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4354,19 +5663,129 @@ TEXT ·avx2Softplus(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	JMP     done4
 
-skip4:
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+
+done4:
+	VBROADCASTSS constants<>+4(SB), Y3
+	VORPS        Y3, Y1, Y4
+	VORPS        Y3, Y2, Y5
+	VBROADCASTSS constants<>+16(SB), Y3
+	VMAXPS       Y4, Y3, Y4
+	VMAXPS       Y5, Y3, Y5
+	VBROADCASTSS constants<>+20(SB), Y3
+	VMINPS       Y4, Y3, Y4
+	VMINPS       Y5, Y3, Y6
+	VBROADCASTSS constants<>+24(SB), Y3
+	VMULPS       Y3, Y4, Y5
+	VMULPS       Y3, Y6, Y7
+	VROUNDPS     $0x09, Y5, Y5
+	VROUNDPS     $0x09, Y7, Y8
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y8, Y9
+	VFMSUB231PS  Y3, Y4, Y7
+	VFMSUB231PS  Y3, Y6, Y9
+	VBROADCASTSS constants<>+28(SB), Y3
+	VFMADD231PS  Y3, Y4, Y7
+	VFMADD231PS  Y3, Y6, Y9
+	VBROADCASTSS constants<>+32(SB), Y3
+	VMOVAPS      Y3, Y4
+	VMOVAPS      Y3, Y6
+	VBROADCASTSS constants<>+36(SB), Y3
+	VFMADD213PS  Y3, Y7, Y4
+	VFMADD213PS  Y3, Y9, Y6
+	VBROADCASTSS constants<>+40(SB), Y3
+	VFMADD213PS  Y3, Y7, Y4
+	VFMADD213PS  Y3, Y9, Y6
+	VBROADCASTSS constants<>+44(SB), Y3
+	VFMADD213PS  Y3, Y7, Y4
+	VFMADD213PS  Y3, Y9, Y6
+	VBROADCASTSS constants<>+48(SB), Y3
+	VFMADD213PS  Y3, Y7, Y4
+	VFMADD213PS  Y3, Y9, Y6
+	VBROADCASTSS constants<>+12(SB), Y3
+	VFMADD213PS  Y3, Y7, Y4
+	VFMADD213PS  Y3, Y9, Y6
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y8, Y7
+	VBROADCASTSS constants<>+52(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y5, Y7, Y7
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y3, Y4, Y3
+	VMULPS       Y7, Y6, Y5
+	VBROADCASTSS constants<>+8(SB), Y4
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y6
+	VBROADCASTSS constants<>+104(SB), Y2
+	VADDPS       Y2, Y3, Y4
+	VADDPS       Y2, Y5, Y7
+	VDIVPS       Y4, Y3, Y3
+	VDIVPS       Y7, Y5, Y8
+	VMULPS       Y3, Y3, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+80(SB), Y5
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y10
+	VBROADCASTSS constants<>+84(SB), Y5
+	VFMADD213PS  Y5, Y4, Y7
+	VFMADD213PS  Y5, Y9, Y10
+	VBROADCASTSS constants<>+88(SB), Y5
+	VFMADD213PS  Y5, Y4, Y7
+	VFMADD213PS  Y5, Y9, Y10
+	VBROADCASTSS constants<>+92(SB), Y5
+	VFMADD213PS  Y5, Y4, Y7
+	VFMADD213PS  Y5, Y9, Y10
+	VBROADCASTSS constants<>+96(SB), Y5
+	VFMADD213PS  Y5, Y4, Y7
+	VFMADD213PS  Y5, Y9, Y10
+	VBROADCASTSS constants<>+100(SB), Y5
+	VFMADD213PS  Y5, Y4, Y7
+	VFMADD213PS  Y5, Y9, Y10
+	VFMADD213PS  Y2, Y4, Y7
+	VFMADD213PS  Y2, Y9, Y10
+	VMULPS       Y7, Y3, Y2
+	VMULPS       Y10, Y8, Y3
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y3, Y6, Y2
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
 	VBROADCASTSS constants<>+4(SB), Y2
 	VORPS        Y2, Y1, Y2
 	VBROADCASTSS constants<>+16(SB), Y3
@@ -4374,36 +5793,37 @@ skip4:
 	VBROADCASTSS constants<>+20(SB), Y3
 	VMINPS       Y2, Y3, Y2
 	VBROADCASTSS constants<>+24(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VROUNDPS     $0x09, Y3, Y3
-	VMOVAPS      Y3, Y4
-	VBROADCASTSS constants<>+24(SB), Y5
-	VFMSUB231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+28(SB), Y5
-	VFMADD231PS  Y5, Y2, Y4
+	VMULPS       Y3, Y2, Y4
+	VROUNDPS     $0x09, Y4, Y4
+	VMOVAPS      Y4, Y5
+	VFMSUB231PS  Y3, Y2, Y5
+	VBROADCASTSS constants<>+28(SB), Y3
+	VFMADD231PS  Y3, Y2, Y5
 	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+40(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+44(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+48(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VCVTPS2DQ    Y3, Y3
+	VMOVAPS      Y2, Y2
+	VBROADCASTSS constants<>+36(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+44(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+48(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+12(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VCVTPS2DQ    Y4, Y3
 	VBROADCASTSS constants<>+52(SB), Y4
 	VPADDD       Y4, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y2, Y2
 	VBROADCASTSS constants<>+8(SB), Y3
-	VMAXPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
-	VADDPS       Y4, Y2, Y4
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS constants<>+104(SB), Y3
+	VADDPS       Y3, Y2, Y4
 	VDIVPS       Y4, Y2, Y2
 	VMULPS       Y2, Y2, Y4
 	VBROADCASTSS constants<>+80(SB), Y5
+	VMOVAPS      Y5, Y5
 	VBROADCASTSS constants<>+84(SB), Y6
 	VFMADD213PS  Y6, Y4, Y5
 	VBROADCASTSS constants<>+88(SB), Y6
@@ -4414,23 +5834,27 @@ skip4:
 	VFMADD213PS  Y6, Y4, Y5
 	VBROADCASTSS constants<>+100(SB), Y6
 	VFMADD213PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
-	VFMADD213PS  Y6, Y4, Y5
+	VFMADD213PS  Y3, Y4, Y5
 	VMULPS       Y5, Y2, Y2
-	VADDPS       Y2, Y3, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
+	VADDPS       Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
 	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
-
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+4(SB), Y2
 	VORPS        Y2, Y1, Y2
 	VBROADCASTSS constants<>+16(SB), Y3
@@ -4438,25 +5862,25 @@ skip6:
 	VBROADCASTSS constants<>+20(SB), Y3
 	VMINPS       Y2, Y3, Y2
 	VBROADCASTSS constants<>+24(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VROUNDPS     $0x09, Y3, Y3
-	VMOVAPS      Y3, Y4
-	VBROADCASTSS constants<>+24(SB), Y5
-	VFMSUB231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+28(SB), Y5
-	VFMADD231PS  Y5, Y2, Y4
+	VMULPS       Y3, Y2, Y4
+	VROUNDPS     $0x09, Y4, Y4
+	VMOVAPS      Y4, Y5
+	VFMSUB231PS  Y3, Y2, Y5
+	VBROADCASTSS constants<>+28(SB), Y3
+	VFMADD231PS  Y3, Y2, Y5
 	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+40(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+44(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+48(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+12(SB), Y5
-	VFMADD213PS  Y5, Y4, Y2
-	VCVTPS2DQ    Y3, Y3
+	VMOVAPS      Y2, Y2
+	VBROADCASTSS constants<>+36(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+44(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+48(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VBROADCASTSS constants<>+12(SB), Y3
+	VFMADD213PS  Y3, Y5, Y2
+	VCVTPS2DQ    Y4, Y3
 	VBROADCASTSS constants<>+52(SB), Y4
 	VPADDD       Y4, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
@@ -4464,27 +5888,27 @@ skip6:
 	VBROADCASTSS constants<>+8(SB), Y3
 	VMAXPS       Y1, Y3, Y1
 	VBROADCASTSS constants<>+104(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VDIVPS       Y3, Y2, Y2
-	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+80(SB), Y4
-	VBROADCASTSS constants<>+84(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+92(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+96(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
-	VFMADD213PS  Y5, Y3, Y4
-	VMULPS       Y4, Y2, Y2
+	VADDPS       Y3, Y2, Y4
+	VDIVPS       Y4, Y2, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS constants<>+80(SB), Y5
+	VMOVAPS      Y5, Y5
+	VBROADCASTSS constants<>+84(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+92(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+96(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VBROADCASTSS constants<>+100(SB), Y6
+	VFMADD213PS  Y6, Y4, Y5
+	VFMADD213PS  Y3, Y4, Y5
+	VMULPS       Y5, Y2, Y2
 	VADDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4510,43 +5934,92 @@ TEXT ·avx2IsNaN(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VCMPPS       $0x03, Y1, Y1, Y2
-	VBROADCASTSS constants<>+12(SB), Y3
-	VBROADCASTSS constants<>+8(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y6
+	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+8(SB), Y5
+	VBLENDVPS    Y1, Y4, Y5, Y1
+	VBLENDVPS    Y2, Y4, Y5, Y2
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y6, Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VCMPPS       $0x03, Y1, Y1, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+8(SB), Y3
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VCMPPS       $0x03, Y1, Y1, Y1
 	VBROADCASTSS constants<>+12(SB), Y2
 	VBROADCASTSS constants<>+8(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4572,39 +6045,83 @@ TEXT ·avx2Not(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Y1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-32, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Y1
+	VMOVUPS 32(BX)(R8*1), Y2
+	VMOVUPS 64(BX)(R8*1), Y3
+	VMOVUPS 96(BX)(R8*1), Y4
+	JMP     done4
 
-skip4:
-	VBROADCASTSS constants<>+12(SB), Y2
-	VSUBPS       Y1, Y2, Y2
-	VMOVUPS      Y2, (CX)(R8*1)
-	ADDQ         $+32, R8
-	CMPQ         R8, R9
-	JLT          vector3
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
+
+done4:
+	VBROADCASTSS constants<>+12(SB), Y5
+	VSUBPS       Y1, Y5, Y1
+	VSUBPS       Y2, Y5, Y2
+	VSUBPS       Y3, Y5, Y3
+	VSUBPS       Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R8*1)
+	VMOVUPS      Y2, 32(CX)(R8*1)
+	VMOVUPS      Y3, 64(CX)(R8*1)
+	VMOVUPS      Y4, 96(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
 
 skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip5
-	TESTQ      SI, SI
-	JNE        skip6
-	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	LEAQ 32(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Y1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Y1
+
+done8:
+	VBROADCASTSS constants<>+12(SB), Y2
+	VSUBPS       Y1, Y2, Y1
+	VMOVUPS      Y1, (CX)(R8*1)
+	ADDQ         $+32, R8
+	LEAQ         32(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
 
 skip6:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip10
+	TESTQ      SI, SI
+	JNE        skip12
+	VMASKMOVPS (BX)(R8*1), Y0, Y1
+	JMP        done11
+
+skip12:
+	VBROADCASTSS (BX), Y1
+
+done11:
 	VBROADCASTSS constants<>+12(SB), Y2
 	VSUBPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -4632,48 +6149,113 @@ TEXT ·avx2Add(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VADDPS  Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VADDPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -4704,48 +6286,113 @@ TEXT ·avx2Sub(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VSUBPS  Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VSUBPS  Y5, Y1, Y1
+	VSUBPS  Y6, Y2, Y2
+	VSUBPS  Y7, Y3, Y3
+	VSUBPS  Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VSUBPS  Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VSUBPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -4776,48 +6423,113 @@ TEXT ·avx2Mul(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VMULPS  Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VMULPS  Y5, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y7, Y3, Y3
+	VMULPS  Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VMULPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -4848,48 +6560,113 @@ TEXT ·avx2Div(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VDIVPS  Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VDIVPS  Y5, Y1, Y1
+	VDIVPS  Y6, Y2, Y2
+	VDIVPS  Y7, Y3, Y3
+	VDIVPS  Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VDIVPS  Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VDIVPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -4920,52 +6697,125 @@ TEXT ·avx2Min(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VMINPS    Y1, Y2, Y4
-	VBLENDVPS Y3, Y2, Y4, Y3
-	VMOVUPS   Y3, (CX)(R10*1)
-	ADDQ      $+32, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VCMPPS    $0x03, Y6, Y6, Y10
+	VCMPPS    $0x03, Y7, Y7, Y11
+	VCMPPS    $0x03, Y8, Y8, Y12
+	VMINPS    Y1, Y5, Y1
+	VMINPS    Y2, Y6, Y2
+	VMINPS    Y3, Y7, Y3
+	VMINPS    Y4, Y8, Y4
+	VBLENDVPS Y9, Y5, Y1, Y1
+	VBLENDVPS Y10, Y6, Y2, Y2
+	VBLENDVPS Y11, Y7, Y3, Y3
+	VBLENDVPS Y12, Y8, Y4, Y4
+	VMOVUPS   Y1, (CX)(R10*1)
+	VMOVUPS   Y2, 32(CX)(R10*1)
+	VMOVUPS   Y3, 64(CX)(R10*1)
+	VMOVUPS   Y4, 96(CX)(R10*1)
+	ADDQ      $+128, R10
+	LEAQ      128(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VCMPPS    $0x03, Y2, Y2, Y3
+	VMINPS    Y1, Y2, Y1
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVUPS   Y1, (CX)(R10*1)
+	ADDQ      $+32, R10
+	LEAQ      32(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VCMPPS     $0x03, Y2, Y2, Y3
 	VMINPS     Y1, Y2, Y1
 	VBLENDVPS  Y3, Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -4996,52 +6846,125 @@ TEXT ·avx2Max(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x03, Y2, Y2, Y3
-	VMAXPS    Y1, Y2, Y4
-	VBLENDVPS Y3, Y2, Y4, Y3
-	VMOVUPS   Y3, (CX)(R10*1)
-	ADDQ      $+32, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VCMPPS    $0x03, Y5, Y5, Y9
+	VCMPPS    $0x03, Y6, Y6, Y10
+	VCMPPS    $0x03, Y7, Y7, Y11
+	VCMPPS    $0x03, Y8, Y8, Y12
+	VMAXPS    Y1, Y5, Y1
+	VMAXPS    Y2, Y6, Y2
+	VMAXPS    Y3, Y7, Y3
+	VMAXPS    Y4, Y8, Y4
+	VBLENDVPS Y9, Y5, Y1, Y1
+	VBLENDVPS Y10, Y6, Y2, Y2
+	VBLENDVPS Y11, Y7, Y3, Y3
+	VBLENDVPS Y12, Y8, Y4, Y4
+	VMOVUPS   Y1, (CX)(R10*1)
+	VMOVUPS   Y2, 32(CX)(R10*1)
+	VMOVUPS   Y3, 64(CX)(R10*1)
+	VMOVUPS   Y4, 96(CX)(R10*1)
+	ADDQ      $+128, R10
+	LEAQ      128(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VCMPPS    $0x03, Y2, Y2, Y3
+	VMAXPS    Y1, Y2, Y1
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVUPS   Y1, (CX)(R10*1)
+	ADDQ      $+32, R10
+	LEAQ      32(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VCMPPS     $0x03, Y2, Y2, Y3
 	VMAXPS     Y1, Y2, Y1
 	VBLENDVPS  Y3, Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5072,48 +6995,113 @@ TEXT ·avx2And(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VANDPS  Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VANDPS  Y5, Y1, Y1
+	VANDPS  Y6, Y2, Y2
+	VANDPS  Y7, Y3, Y3
+	VANDPS  Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VANDPS  Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VANDPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5144,48 +7132,113 @@ TEXT ·avx2Or(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VORPS   Y2, Y1, Y3
-	VMOVUPS Y3, (CX)(R10*1)
-	ADDQ    $+32, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VORPS   Y5, Y1, Y1
+	VORPS   Y6, Y2, Y2
+	VORPS   Y7, Y3, Y3
+	VORPS   Y8, Y4, Y4
+	VMOVUPS Y1, (CX)(R10*1)
+	VMOVUPS Y2, 32(CX)(R10*1)
+	VMOVUPS Y3, 64(CX)(R10*1)
+	VMOVUPS Y4, 96(CX)(R10*1)
+	ADDQ    $+128, R10
+	LEAQ    128(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VORPS   Y2, Y1, Y1
+	VMOVUPS Y1, (CX)(R10*1)
+	ADDQ    $+32, R10
+	LEAQ    32(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VORPS      Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5216,54 +7269,128 @@ TEXT ·avx2Leaky(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VBROADCASTSS constants<>+8(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VMULPS       Y2, Y1, Y4
-	VBLENDVPS    Y3, Y4, Y1, Y3
-	VMOVUPS      Y3, (CX)(R10*1)
-	ADDQ         $+32, R10
-	CMPQ         R10, R11
-	JLT          vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VBROADCASTSS constants<>+8(SB), Y9
+	VCMPPS       $0x11, Y9, Y1, Y10
+	VCMPPS       $0x11, Y9, Y2, Y11
+	VCMPPS       $0x11, Y9, Y3, Y12
+	VCMPPS       $0x11, Y9, Y4, Y9
+	VMULPS       Y5, Y1, Y5
+	VMULPS       Y6, Y2, Y6
+	VMULPS       Y7, Y3, Y7
+	VMULPS       Y8, Y4, Y8
+	VBLENDVPS    Y10, Y5, Y1, Y1
+	VBLENDVPS    Y11, Y6, Y2, Y2
+	VBLENDVPS    Y12, Y7, Y3, Y3
+	VBLENDVPS    Y9, Y8, Y4, Y4
+	VMOVUPS      Y1, (CX)(R10*1)
+	VMOVUPS      Y2, 32(CX)(R10*1)
+	VMOVUPS      Y3, 64(CX)(R10*1)
+	VMOVUPS      Y4, 96(CX)(R10*1)
+	ADDQ         $+128, R10
+	LEAQ         128(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VBROADCASTSS constants<>+8(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VMULPS       Y2, Y1, Y2
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VMOVUPS      Y1, (CX)(R10*1)
+	ADDQ         $+32, R10
+	LEAQ         32(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VBROADCASTSS constants<>+8(SB), Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
 	VMULPS       Y2, Y1, Y2
 	VBLENDVPS    Y3, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5294,54 +7421,125 @@ TEXT ·avx2Equal(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VCMPPS       $0x00, Y2, Y1, Y3
-	VBROADCASTSS constants<>+12(SB), Y4
-	VBROADCASTSS constants<>+8(SB), Y5
-	VBLENDVPS    Y3, Y4, Y5, Y3
-	VMOVUPS      Y3, (CX)(R10*1)
-	ADDQ         $+32, R10
-	CMPQ         R10, R11
-	JLT          vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VCMPPS       $0x00, Y5, Y1, Y1
+	VCMPPS       $0x00, Y6, Y2, Y2
+	VCMPPS       $0x00, Y7, Y3, Y3
+	VCMPPS       $0x00, Y8, Y4, Y6
+	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+8(SB), Y5
+	VBLENDVPS    Y1, Y4, Y5, Y1
+	VBLENDVPS    Y2, Y4, Y5, Y2
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y6, Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R10*1)
+	VMOVUPS      Y2, 32(CX)(R10*1)
+	VMOVUPS      Y3, 64(CX)(R10*1)
+	VMOVUPS      Y4, 96(CX)(R10*1)
+	ADDQ         $+128, R10
+	LEAQ         128(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VCMPPS       $0x00, Y2, Y1, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+8(SB), Y3
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, (CX)(R10*1)
+	ADDQ         $+32, R10
+	LEAQ         32(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VCMPPS       $0x00, Y2, Y1, Y1
 	VBROADCASTSS constants<>+12(SB), Y2
 	VBROADCASTSS constants<>+8(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5372,54 +7570,125 @@ TEXT ·avx2Less(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VCMPPS       $0x11, Y2, Y1, Y3
-	VBROADCASTSS constants<>+12(SB), Y4
-	VBROADCASTSS constants<>+8(SB), Y5
-	VBLENDVPS    Y3, Y4, Y5, Y3
-	VMOVUPS      Y3, (CX)(R10*1)
-	ADDQ         $+32, R10
-	CMPQ         R10, R11
-	JLT          vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VCMPPS       $0x11, Y5, Y1, Y1
+	VCMPPS       $0x11, Y6, Y2, Y2
+	VCMPPS       $0x11, Y7, Y3, Y3
+	VCMPPS       $0x11, Y8, Y4, Y6
+	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+8(SB), Y5
+	VBLENDVPS    Y1, Y4, Y5, Y1
+	VBLENDVPS    Y2, Y4, Y5, Y2
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y6, Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R10*1)
+	VMOVUPS      Y2, 32(CX)(R10*1)
+	VMOVUPS      Y3, 64(CX)(R10*1)
+	VMOVUPS      Y4, 96(CX)(R10*1)
+	ADDQ         $+128, R10
+	LEAQ         128(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+8(SB), Y3
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, (CX)(R10*1)
+	ADDQ         $+32, R10
+	LEAQ         32(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VCMPPS       $0x11, Y2, Y1, Y1
 	VBROADCASTSS constants<>+12(SB), Y2
 	VBROADCASTSS constants<>+8(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5450,54 +7719,125 @@ TEXT ·avx2LessEqual(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-32, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 128(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Y2
+	VMOVUPS (BX)(R10*1), Y1
+	VMOVUPS 32(BX)(R10*1), Y2
+	VMOVUPS 64(BX)(R10*1), Y3
+	VMOVUPS 96(BX)(R10*1), Y4
+	JMP     done4
 
 skip5:
-	VCMPPS       $0x12, Y2, Y1, Y3
-	VBROADCASTSS constants<>+12(SB), Y4
-	VBROADCASTSS constants<>+8(SB), Y5
-	VBLENDVPS    Y3, Y4, Y5, Y3
-	VMOVUPS      Y3, (CX)(R10*1)
-	ADDQ         $+32, R10
-	CMPQ         R10, R11
-	JLT          vector3
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+	VMOVAPS      Y1, Y4
 
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip6
-	TESTQ      SI, SI
-	JNE        skip7
-	VMASKMOVPS (BX)(R10*1), Y0, Y1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Y5
+	VMOVUPS 32(DI)(R10*1), Y6
+	VMOVUPS 64(DI)(R10*1), Y7
+	VMOVUPS 96(DI)(R10*1), Y8
+	JMP     done6
 
 skip7:
-	TESTQ      R8, R8
-	JNE        skip8
-	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	VBROADCASTSS (DI), Y5
+	VMOVAPS      Y5, Y6
+	VMOVAPS      Y5, Y7
+	VMOVAPS      Y5, Y8
+
+done6:
+	VCMPPS       $0x12, Y5, Y1, Y1
+	VCMPPS       $0x12, Y6, Y2, Y2
+	VCMPPS       $0x12, Y7, Y3, Y3
+	VCMPPS       $0x12, Y8, Y4, Y6
+	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+8(SB), Y5
+	VBLENDVPS    Y1, Y4, Y5, Y1
+	VBLENDVPS    Y2, Y4, Y5, Y2
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y6, Y4, Y5, Y4
+	VMOVUPS      Y1, (CX)(R10*1)
+	VMOVUPS      Y2, 32(CX)(R10*1)
+	VMOVUPS      Y3, 64(CX)(R10*1)
+	VMOVUPS      Y4, 96(CX)(R10*1)
+	ADDQ         $+128, R10
+	LEAQ         128(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Y1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Y1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Y2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Y2
+
+done12:
+	VCMPPS       $0x12, Y2, Y1, Y1
+	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+8(SB), Y3
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, (CX)(R10*1)
+	ADDQ         $+32, R10
+	LEAQ         32(R10), R12
+	CMPQ         R12, R11
+	JLE          vectors9
 
 skip8:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip14
+	TESTQ      SI, SI
+	JNE        skip16
+	VMASKMOVPS (BX)(R10*1), Y0, Y1
+	JMP        done15
+
+skip16:
+	VBROADCASTSS (BX), Y1
+
+done15:
+	TESTQ      R8, R8
+	JNE        skip18
+	VMASKMOVPS (DI)(R10*1), Y0, Y2
+	JMP        done17
+
+skip18:
+	VBROADCASTSS (DI), Y2
+
+done17:
 	VCMPPS       $0x12, Y2, Y1, Y1
 	VBROADCASTSS constants<>+12(SB), Y2
 	VBROADCASTSS constants<>+8(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -5530,63 +7870,490 @@ TEXT ·avx2Where(SB), $0-8
 	MOVQ    Elementwise_Rows+0(AX), R11
 
 row1:
-	VBROADCASTSS (BX), Y1
-	VBROADCASTSS (DI), Y2
-	VBROADCASTSS (R9), Y3
-	XORQ         R12, R12
-	MOVQ         Elementwise_Columns+0(AX), R13
-	SHLQ         $0x02, R13
-	ANDQ         $-32, R13
-	JEQ          skip2
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 96(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R12*1), Y1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R12*1), Y2
+	VMOVUPS (BX)(R12*1), Y1
+	VMOVUPS 32(BX)(R12*1), Y2
+	VMOVUPS 64(BX)(R12*1), Y3
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Y4
+	VMOVUPS 32(DI)(R12*1), Y5
+	VMOVUPS 64(DI)(R12*1), Y6
+	JMP     done6
+
+skip7:
+	VBROADCASTSS (DI), Y4
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y6
+
+done6:
 	TESTQ   R10, R10
-	JNE     skip6
-	VMOVUPS (R9)(R12*1), Y3
-
-skip6:
-	VBROADCASTSS constants<>+8(SB), Y4
-	VCMPPS       $0x04, Y4, Y1, Y4
-	VBLENDVPS    Y4, Y2, Y3, Y4
-	VMOVUPS      Y4, (CX)(R12*1)
-	ADDQ         $+32, R12
-	CMPQ         R12, R13
-	JLT          vector3
-
-skip2:
-	TESTQ      $+7, Elementwise_Columns+0(AX)
-	JEQ        skip7
-	TESTQ      SI, SI
-	JNE        skip8
-	VMASKMOVPS (BX)(R12*1), Y0, Y1
-
-skip8:
-	TESTQ      R8, R8
-	JNE        skip9
-	VMASKMOVPS (DI)(R12*1), Y0, Y2
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Y7
+	VMOVUPS 32(R9)(R12*1), Y8
+	VMOVUPS 64(R9)(R12*1), Y9
+	JMP     done8
 
 skip9:
-	TESTQ      R10, R10
-	JNE        skip10
-	VMASKMOVPS (R9)(R12*1), Y0, Y3
+	VBROADCASTSS (R9), Y7
+	VMOVAPS      Y7, Y8
+	VMOVAPS      Y7, Y9
+
+done8:
+	VBROADCASTSS constants<>+8(SB), Y10
+	VCMPPS       $0x04, Y10, Y1, Y1
+	VCMPPS       $0x04, Y10, Y2, Y2
+	VCMPPS       $0x04, Y10, Y3, Y3
+	VBLENDVPS    Y1, Y4, Y7, Y1
+	VBLENDVPS    Y2, Y5, Y8, Y2
+	VBLENDVPS    Y3, Y6, Y9, Y3
+	VMOVUPS      Y1, (CX)(R12*1)
+	VMOVUPS      Y2, 32(CX)(R12*1)
+	VMOVUPS      Y3, 64(CX)(R12*1)
+	ADDQ         $+96, R12
+	LEAQ         96(R12), R14
+	CMPQ         R14, R13
+	JLE          vectors3
+
+skip2:
+	LEAQ 32(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Y1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Y1
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Y2
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Y2
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Y3
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Y3
+
+done16:
+	VBROADCASTSS constants<>+8(SB), Y4
+	VCMPPS       $0x04, Y4, Y1, Y1
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, (CX)(R12*1)
+	ADDQ         $+32, R12
+	LEAQ         32(R12), R14
+	CMPQ         R14, R13
+	JLE          vectors11
 
 skip10:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip18
+	TESTQ      SI, SI
+	JNE        skip20
+	VMASKMOVPS (BX)(R12*1), Y0, Y1
+	JMP        done19
+
+skip20:
+	VBROADCASTSS (BX), Y1
+
+done19:
+	TESTQ      R8, R8
+	JNE        skip22
+	VMASKMOVPS (DI)(R12*1), Y0, Y2
+	JMP        done21
+
+skip22:
+	VBROADCASTSS (DI), Y2
+
+done21:
+	TESTQ      R10, R10
+	JNE        skip24
+	VMASKMOVPS (R9)(R12*1), Y0, Y3
+	JMP        done23
+
+skip24:
+	VBROADCASTSS (R9), Y3
+
+done23:
 	VBROADCASTSS constants<>+8(SB), Y4
 	VCMPPS       $0x04, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (CX)(R12*1)
 
+skip18:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, BX
+	MOVQ Elementwise_In+1*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, DI
+	MOVQ Elementwise_In+2*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, R9
+	ADDQ DX, CX
+	DECQ R11
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX
+TEXT ·avx2MulAdd(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Elementwise_Columns+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Elementwise_Out+0(AX), CX
+	MOVQ    Elementwise_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ    Elementwise_In+1*Operand__size+Operand_Data+0(AX), DI
+	MOVBQZX Elementwise_In+1*Operand__size+Operand_Broadcast+0(AX), R8
+	MOVQ    Elementwise_In+2*Operand__size+Operand_Data+0(AX), R9
+	MOVBQZX Elementwise_In+2*Operand__size+Operand_Broadcast+0(AX), R10
+	MOVQ    Elementwise_Rows+0(AX), R11
+
+row1:
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 96(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R12*1), Y1
+	VMOVUPS 32(BX)(R12*1), Y2
+	VMOVUPS 64(BX)(R12*1), Y3
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Y4
+	VMOVUPS 32(DI)(R12*1), Y5
+	VMOVUPS 64(DI)(R12*1), Y6
+	JMP     done6
+
 skip7:
+	VBROADCASTSS (DI), Y4
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y6
+
+done6:
+	TESTQ   R10, R10
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Y7
+	VMOVUPS 32(R9)(R12*1), Y8
+	VMOVUPS 64(R9)(R12*1), Y9
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (R9), Y7
+	VMOVAPS      Y7, Y8
+	VMOVAPS      Y7, Y9
+
+done8:
+	VMULPS  Y4, Y1, Y1
+	VMULPS  Y5, Y2, Y2
+	VMULPS  Y6, Y3, Y3
+	VADDPS  Y7, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VMOVUPS Y1, (CX)(R12*1)
+	VMOVUPS Y2, 32(CX)(R12*1)
+	VMOVUPS Y3, 64(CX)(R12*1)
+	ADDQ    $+96, R12
+	LEAQ    96(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Y1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Y1
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Y2
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Y2
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Y3
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Y3
+
+done16:
+	VMULPS  Y2, Y1, Y1
+	VADDPS  Y3, Y1, Y1
+	VMOVUPS Y1, (CX)(R12*1)
+	ADDQ    $+32, R12
+	LEAQ    32(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors11
+
+skip10:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip18
+	TESTQ      SI, SI
+	JNE        skip20
+	VMASKMOVPS (BX)(R12*1), Y0, Y1
+	JMP        done19
+
+skip20:
+	VBROADCASTSS (BX), Y1
+
+done19:
+	TESTQ      R8, R8
+	JNE        skip22
+	VMASKMOVPS (DI)(R12*1), Y0, Y2
+	JMP        done21
+
+skip22:
+	VBROADCASTSS (DI), Y2
+
+done21:
+	TESTQ      R10, R10
+	JNE        skip24
+	VMASKMOVPS (R9)(R12*1), Y0, Y3
+	JMP        done23
+
+skip24:
+	VBROADCASTSS (R9), Y3
+
+done23:
+	VMULPS     Y2, Y1, Y1
+	VADDPS     Y3, Y1, Y1
+	VMASKMOVPS Y1, Y0, (CX)(R12*1)
+
+skip18:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, BX
+	MOVQ Elementwise_In+1*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, DI
+	MOVQ Elementwise_In+2*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, R9
+	ADDQ DX, CX
+	DECQ R11
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX
+TEXT ·avx2Clamp(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Elementwise_Columns+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Elementwise_Out+0(AX), CX
+	MOVQ    Elementwise_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ    Elementwise_In+1*Operand__size+Operand_Data+0(AX), DI
+	MOVBQZX Elementwise_In+1*Operand__size+Operand_Broadcast+0(AX), R8
+	MOVQ    Elementwise_In+2*Operand__size+Operand_Data+0(AX), R9
+	MOVBQZX Elementwise_In+2*Operand__size+Operand_Broadcast+0(AX), R10
+	MOVQ    Elementwise_Rows+0(AX), R11
+
+row1:
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 96(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R12*1), Y1
+	VMOVUPS 32(BX)(R12*1), Y2
+	VMOVUPS 64(BX)(R12*1), Y3
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Y1
+	VMOVAPS      Y1, Y2
+	VMOVAPS      Y1, Y3
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Y4
+	VMOVUPS 32(DI)(R12*1), Y5
+	VMOVUPS 64(DI)(R12*1), Y6
+	JMP     done6
+
+skip7:
+	VBROADCASTSS (DI), Y4
+	VMOVAPS      Y4, Y5
+	VMOVAPS      Y4, Y6
+
+done6:
+	TESTQ   R10, R10
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Y7
+	VMOVUPS 32(R9)(R12*1), Y8
+	VMOVUPS 64(R9)(R12*1), Y9
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (R9), Y7
+	VMOVAPS      Y7, Y8
+	VMOVAPS      Y7, Y9
+
+done8:
+	VMAXPS  Y1, Y4, Y1
+	VMAXPS  Y2, Y5, Y2
+	VMAXPS  Y3, Y6, Y3
+	VMINPS  Y1, Y7, Y1
+	VMINPS  Y2, Y8, Y2
+	VMINPS  Y3, Y9, Y3
+	VMOVUPS Y1, (CX)(R12*1)
+	VMOVUPS Y2, 32(CX)(R12*1)
+	VMOVUPS Y3, 64(CX)(R12*1)
+	ADDQ    $+96, R12
+	LEAQ    96(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Y1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Y1
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Y2
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Y2
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Y3
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Y3
+
+done16:
+	VMAXPS  Y1, Y2, Y1
+	VMINPS  Y1, Y3, Y1
+	VMOVUPS Y1, (CX)(R12*1)
+	ADDQ    $+32, R12
+	LEAQ    32(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors11
+
+skip10:
+	TESTQ      $+7, Elementwise_Columns+0(AX)
+	JEQ        skip18
+	TESTQ      SI, SI
+	JNE        skip20
+	VMASKMOVPS (BX)(R12*1), Y0, Y1
+	JMP        done19
+
+skip20:
+	VBROADCASTSS (BX), Y1
+
+done19:
+	TESTQ      R8, R8
+	JNE        skip22
+	VMASKMOVPS (DI)(R12*1), Y0, Y2
+	JMP        done21
+
+skip22:
+	VBROADCASTSS (DI), Y2
+
+done21:
+	TESTQ      R10, R10
+	JNE        skip24
+	VMASKMOVPS (R9)(R12*1), Y0, Y3
+	JMP        done23
+
+skip24:
+	VBROADCASTSS (R9), Y3
+
+done23:
+	VMAXPS     Y1, Y2, Y1
+	VMINPS     Y1, Y3, Y1
+	VMASKMOVPS Y1, Y0, (CX)(R12*1)
+
+skip18:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
 	SHLQ $0x02, R12
 	ADDQ R12, BX
@@ -5631,42 +8398,75 @@ row1:
 	XORQ         DI, DI
 	MOVQ         Rows_Columns+0(AX), R8
 	SHLQ         $0x02, R8
-	ANDQ         $-32, R8
-	JEQ          skip2
+	LEAQ         96(DI), R9
+	CMPQ         R9, R8
+	JGT          skip2
 
-vector3:
+vectors3:
 	VMOVUPS (DX)(DI*1), Y3
+	VMOVUPS 32(DX)(DI*1), Y4
+	VMOVUPS 64(DX)(DI*1), Y5
 	VMULPS  Y1, Y3, Y3
+	VMULPS  Y1, Y4, Y4
+	VMULPS  Y1, Y5, Y5
 	CMPQ    Rows_Mask+0(AX), $0x00
 	JEQ     skip4
 	VADDPS  (SI)(DI*1), Y3, Y3
+	VADDPS  32(SI)(DI*1), Y4, Y4
+	VADDPS  64(SI)(DI*1), Y5, Y5
 
 skip4:
+	VMOVUPS Y3, (BX)(DI*1)
+	VMOVUPS Y4, 32(BX)(DI*1)
+	VMOVUPS Y5, 64(BX)(DI*1)
+	VMAXPS  Y3, Y4, Y3
+	VMAXPS  Y3, Y5, Y3
+	VMAXPS  Y2, Y3, Y2
+	VMOVAPS Y2, Y2
+	ADDQ    $+96, DI
+	LEAQ    96(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(DI), R9
+	CMPQ R9, R8
+	JGT  skip5
+
+vectors6:
+	VMOVUPS (DX)(DI*1), Y3
+	VMULPS  Y1, Y3, Y3
+	CMPQ    Rows_Mask+0(AX), $0x00
+	JEQ     skip7
+	VADDPS  (SI)(DI*1), Y3, Y3
+
+skip7:
 	VMOVUPS Y3, (BX)(DI*1)
 	VMAXPS  Y2, Y3, Y2
 	VMOVAPS Y2, Y2
 	ADDQ    $+32, DI
-	CMPQ    DI, R8
-	JLT     vector3
+	LEAQ    32(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors6
 
-skip2:
+skip5:
 	TESTQ      $+7, Rows_Columns+0(AX)
-	JEQ        skip5
+	JEQ        skip8
 	VMASKMOVPS (DX)(DI*1), Y0, Y3
 	VMULPS     Y1, Y3, Y1
 	CMPQ       Rows_Mask+0(AX), $0x00
-	JEQ        skip6
+	JEQ        skip9
 	VMASKMOVPS (SI)(DI*1), Y0, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip6:
+skip9:
 	VMASKMOVPS   Y1, Y0, (BX)(DI*1)
 	VBROADCASTSS constants<>+112(SB), Y3
 	VBLENDVPS    Y0, Y1, Y3, Y1
 	VMAXPS       Y2, Y1, Y1
 	VMOVAPS      Y1, Y2
 
-skip5:
+skip8:
 	VPERM2F128   $0x01, Y2, Y2, Y1
 	VMAXPS       Y2, Y1, Y1
 	VPERMILPS    $0x4e, Y1, Y2
@@ -5678,10 +8478,98 @@ skip5:
 	XORQ         DX, DX
 	MOVQ         Rows_Columns+0(AX), SI
 	SHLQ         $0x02, SI
-	ANDQ         $-32, SI
-	JEQ          skip7
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JGT          skip10
 
-vector8:
+vectors11:
+	VMOVUPS      (BX)(DX*1), Y3
+	VMOVUPS      32(BX)(DX*1), Y4
+	VMOVUPS      64(BX)(DX*1), Y5
+	VSUBPS       Y1, Y3, Y3
+	VSUBPS       Y1, Y4, Y4
+	VSUBPS       Y1, Y5, Y6
+	VBROADCASTSS constants<>+24(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y5, Y4, Y4
+	VMULPS       Y5, Y6, Y8
+	VBROADCASTSS constants<>+288(SB), Y5
+	VCMPPS       $0x11, Y5, Y3, Y6
+	VCMPPS       $0x11, Y5, Y4, Y7
+	VCMPPS       $0x11, Y5, Y8, Y9
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBLENDVPS    Y6, Y5, Y3, Y3
+	VBLENDVPS    Y7, Y5, Y4, Y4
+	VBLENDVPS    Y9, Y5, Y8, Y6
+	VBROADCASTSS constants<>+216(SB), Y5
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VMAXPS       Y6, Y5, Y6
+	VBROADCASTSS constants<>+220(SB), Y5
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+	VMINPS       Y6, Y5, Y7
+	VROUNDPS     $0x09, Y3, Y5
+	VROUNDPS     $0x09, Y4, Y6
+	VROUNDPS     $0x09, Y7, Y8
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y8, Y7, Y11
+	VBROADCASTSS constants<>+32(SB), Y7
+	VMOVAPS      Y7, Y9
+	VMOVAPS      Y7, Y10
+	VMOVAPS      Y7, Y12
+	VBROADCASTSS constants<>+36(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+40(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+44(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+48(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+12(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y6, Y4
+	VCVTPS2DQ    Y8, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y5, Y4, Y4
+	VPADDD       Y5, Y6, Y6
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y6, Y12, Y5
+	VMOVUPS      Y3, (BX)(DX*1)
+	VMOVUPS      Y4, 32(BX)(DX*1)
+	VMOVUPS      Y5, 64(BX)(DX*1)
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
+	ADDQ         $+96, DX
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JLE          vectors11
+
+skip10:
+	LEAQ 32(DX), DI
+	CMPQ DI, SI
+	JGT  skip12
+
+vectors13:
 	VMOVUPS      (BX)(DX*1), Y3
 	VSUBPS       Y1, Y3, Y3
 	VBROADCASTSS constants<>+24(SB), Y4
@@ -5697,6 +8585,7 @@ vector8:
 	VROUNDPS     $0x09, Y3, Y4
 	VSUBPS       Y4, Y3, Y3
 	VBROADCASTSS constants<>+32(SB), Y5
+	VMOVAPS      Y5, Y5
 	VBROADCASTSS constants<>+36(SB), Y6
 	VFMADD213PS  Y6, Y3, Y5
 	VBROADCASTSS constants<>+40(SB), Y6
@@ -5716,12 +8605,13 @@ vector8:
 	VADDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
 	ADDQ         $+32, DX
-	CMPQ         DX, SI
-	JLT          vector8
+	LEAQ         32(DX), DI
+	CMPQ         DI, SI
+	JLE          vectors13
 
-skip7:
+skip12:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip9
+	JEQ          skip14
 	VMASKMOVPS   (BX)(DX*1), Y0, Y3
 	VSUBPS       Y1, Y3, Y1
 	VBROADCASTSS constants<>+24(SB), Y3
@@ -5737,6 +8627,7 @@ skip7:
 	VROUNDPS     $0x09, Y1, Y3
 	VSUBPS       Y3, Y1, Y1
 	VBROADCASTSS constants<>+32(SB), Y4
+	VMOVAPS      Y4, Y4
 	VBROADCASTSS constants<>+36(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VBROADCASTSS constants<>+40(SB), Y5
@@ -5758,7 +8649,7 @@ skip7:
 	VADDPS       Y1, Y2, Y1
 	VMOVAPS      Y1, Y2
 
-skip9:
+skip14:
 	VPERM2F128   $0x01, Y2, Y2, Y1
 	VADDPS       Y1, Y2, Y1
 	VPERMILPS    $0x4e, Y1, Y2
@@ -5770,25 +8661,47 @@ skip9:
 	XORQ         DX, DX
 	MOVQ         Rows_Columns+0(AX), SI
 	SHLQ         $0x02, SI
-	ANDQ         $-32, SI
-	JEQ          skip10
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JGT          skip15
 
-vector11:
+vectors16:
+	VMOVUPS (BX)(DX*1), Y2
+	VMOVUPS 32(BX)(DX*1), Y3
+	VMOVUPS 64(BX)(DX*1), Y4
+	VMULPS  Y1, Y2, Y2
+	VMULPS  Y1, Y3, Y3
+	VMULPS  Y1, Y4, Y4
+	VMOVUPS Y2, (BX)(DX*1)
+	VMOVUPS Y3, 32(BX)(DX*1)
+	VMOVUPS Y4, 64(BX)(DX*1)
+	ADDQ    $+96, DX
+	LEAQ    96(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors16
+
+skip15:
+	LEAQ 32(DX), DI
+	CMPQ DI, SI
+	JGT  skip17
+
+vectors18:
 	VMOVUPS (BX)(DX*1), Y2
 	VMULPS  Y1, Y2, Y2
 	VMOVUPS Y2, (BX)(DX*1)
 	ADDQ    $+32, DX
-	CMPQ    DX, SI
-	JLT     vector11
+	LEAQ    32(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors18
 
-skip10:
+skip17:
 	TESTQ      $+7, Rows_Columns+0(AX)
-	JEQ        skip12
+	JEQ        skip19
 	VMASKMOVPS (BX)(DX*1), Y0, Y2
 	VMULPS     Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (BX)(DX*1)
 
-skip12:
+skip19:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -5824,42 +8737,75 @@ row1:
 	XORQ         DI, DI
 	MOVQ         Rows_Columns+0(AX), R8
 	SHLQ         $0x02, R8
-	ANDQ         $-32, R8
-	JEQ          skip2
+	LEAQ         96(DI), R9
+	CMPQ         R9, R8
+	JGT          skip2
 
-vector3:
+vectors3:
 	VMOVUPS (DX)(DI*1), Y3
+	VMOVUPS 32(DX)(DI*1), Y4
+	VMOVUPS 64(DX)(DI*1), Y5
 	VMULPS  Y1, Y3, Y3
+	VMULPS  Y1, Y4, Y4
+	VMULPS  Y1, Y5, Y5
 	CMPQ    Rows_Mask+0(AX), $0x00
 	JEQ     skip4
 	VADDPS  (SI)(DI*1), Y3, Y3
+	VADDPS  32(SI)(DI*1), Y4, Y4
+	VADDPS  64(SI)(DI*1), Y5, Y5
 
 skip4:
+	VMOVUPS Y3, (BX)(DI*1)
+	VMOVUPS Y4, 32(BX)(DI*1)
+	VMOVUPS Y5, 64(BX)(DI*1)
+	VMAXPS  Y3, Y4, Y3
+	VMAXPS  Y3, Y5, Y3
+	VMAXPS  Y2, Y3, Y2
+	VMOVAPS Y2, Y2
+	ADDQ    $+96, DI
+	LEAQ    96(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(DI), R9
+	CMPQ R9, R8
+	JGT  skip5
+
+vectors6:
+	VMOVUPS (DX)(DI*1), Y3
+	VMULPS  Y1, Y3, Y3
+	CMPQ    Rows_Mask+0(AX), $0x00
+	JEQ     skip7
+	VADDPS  (SI)(DI*1), Y3, Y3
+
+skip7:
 	VMOVUPS Y3, (BX)(DI*1)
 	VMAXPS  Y2, Y3, Y2
 	VMOVAPS Y2, Y2
 	ADDQ    $+32, DI
-	CMPQ    DI, R8
-	JLT     vector3
+	LEAQ    32(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors6
 
-skip2:
+skip5:
 	TESTQ      $+7, Rows_Columns+0(AX)
-	JEQ        skip5
+	JEQ        skip8
 	VMASKMOVPS (DX)(DI*1), Y0, Y3
 	VMULPS     Y1, Y3, Y1
 	CMPQ       Rows_Mask+0(AX), $0x00
-	JEQ        skip6
+	JEQ        skip9
 	VMASKMOVPS (SI)(DI*1), Y0, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip6:
+skip9:
 	VMASKMOVPS   Y1, Y0, (BX)(DI*1)
 	VBROADCASTSS constants<>+112(SB), Y3
 	VBLENDVPS    Y0, Y1, Y3, Y1
 	VMAXPS       Y2, Y1, Y1
 	VMOVAPS      Y1, Y2
 
-skip5:
+skip8:
 	VPERM2F128   $0x01, Y2, Y2, Y1
 	VMAXPS       Y2, Y1, Y1
 	VPERMILPS    $0x4e, Y1, Y2
@@ -5871,10 +8817,95 @@ skip5:
 	XORQ         DX, DX
 	MOVQ         Rows_Columns+0(AX), SI
 	SHLQ         $0x02, SI
-	ANDQ         $-32, SI
-	JEQ          skip7
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JGT          skip10
 
-vector8:
+vectors11:
+	VMOVUPS      (BX)(DX*1), Y3
+	VMOVUPS      32(BX)(DX*1), Y4
+	VMOVUPS      64(BX)(DX*1), Y5
+	VSUBPS       Y1, Y3, Y3
+	VSUBPS       Y1, Y4, Y4
+	VSUBPS       Y1, Y5, Y6
+	VBROADCASTSS constants<>+24(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y5, Y4, Y4
+	VMULPS       Y5, Y6, Y8
+	VBROADCASTSS constants<>+288(SB), Y5
+	VCMPPS       $0x11, Y5, Y3, Y6
+	VCMPPS       $0x11, Y5, Y4, Y7
+	VCMPPS       $0x11, Y5, Y8, Y9
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBLENDVPS    Y6, Y5, Y3, Y3
+	VBLENDVPS    Y7, Y5, Y4, Y4
+	VBLENDVPS    Y9, Y5, Y8, Y6
+	VBROADCASTSS constants<>+216(SB), Y5
+	VMAXPS       Y3, Y5, Y3
+	VMAXPS       Y4, Y5, Y4
+	VMAXPS       Y6, Y5, Y6
+	VBROADCASTSS constants<>+220(SB), Y5
+	VMINPS       Y3, Y5, Y3
+	VMINPS       Y4, Y5, Y4
+	VMINPS       Y6, Y5, Y7
+	VROUNDPS     $0x09, Y3, Y5
+	VROUNDPS     $0x09, Y4, Y6
+	VROUNDPS     $0x09, Y7, Y8
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y8, Y7, Y11
+	VBROADCASTSS constants<>+32(SB), Y7
+	VMOVAPS      Y7, Y9
+	VMOVAPS      Y7, Y10
+	VMOVAPS      Y7, Y12
+	VBROADCASTSS constants<>+36(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+40(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+44(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+48(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VBROADCASTSS constants<>+12(SB), Y7
+	VFMADD213PS  Y7, Y3, Y9
+	VFMADD213PS  Y7, Y4, Y10
+	VFMADD213PS  Y7, Y11, Y12
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y6, Y4
+	VCVTPS2DQ    Y8, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y5, Y4, Y4
+	VPADDD       Y5, Y6, Y6
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y4, Y10, Y4
+	VMULPS       Y6, Y12, Y5
+	VADDPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VMOVAPS      Y2, Y2
+	ADDQ         $+96, DX
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JLE          vectors11
+
+skip10:
+	LEAQ 32(DX), DI
+	CMPQ DI, SI
+	JGT  skip12
+
+vectors13:
 	VMOVUPS      (BX)(DX*1), Y3
 	VSUBPS       Y1, Y3, Y3
 	VBROADCASTSS constants<>+24(SB), Y4
@@ -5890,6 +8921,7 @@ vector8:
 	VROUNDPS     $0x09, Y3, Y4
 	VSUBPS       Y4, Y3, Y3
 	VBROADCASTSS constants<>+32(SB), Y5
+	VMOVAPS      Y5, Y5
 	VBROADCASTSS constants<>+36(SB), Y6
 	VFMADD213PS  Y6, Y3, Y5
 	VBROADCASTSS constants<>+40(SB), Y6
@@ -5908,12 +8940,13 @@ vector8:
 	VADDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
 	ADDQ         $+32, DX
-	CMPQ         DX, SI
-	JLT          vector8
+	LEAQ         32(DX), DI
+	CMPQ         DI, SI
+	JLE          vectors13
 
-skip7:
+skip12:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip9
+	JEQ          skip14
 	VMASKMOVPS   (BX)(DX*1), Y0, Y3
 	VSUBPS       Y1, Y3, Y3
 	VBROADCASTSS constants<>+24(SB), Y4
@@ -5929,6 +8962,7 @@ skip7:
 	VROUNDPS     $0x09, Y3, Y4
 	VSUBPS       Y4, Y3, Y3
 	VBROADCASTSS constants<>+32(SB), Y5
+	VMOVAPS      Y5, Y5
 	VBROADCASTSS constants<>+36(SB), Y6
 	VFMADD213PS  Y6, Y3, Y5
 	VBROADCASTSS constants<>+40(SB), Y6
@@ -5949,7 +8983,7 @@ skip7:
 	VADDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
 
-skip9:
+skip14:
 	VPERM2F128   $0x01, Y2, Y2, Y3
 	VADDPS       Y3, Y2, Y2
 	VPERMILPS    $0x4e, Y2, Y3
@@ -5981,6 +9015,7 @@ skip9:
 	VBROADCASTSS constants<>+76(SB), Y5
 	VMULPS       Y4, Y4, Y6
 	VBROADCASTSS constants<>+80(SB), Y7
+	VMOVAPS      Y7, Y7
 	VBROADCASTSS constants<>+84(SB), Y8
 	VFMADD213PS  Y8, Y6, Y7
 	VBROADCASTSS constants<>+88(SB), Y8
@@ -6010,27 +9045,52 @@ skip9:
 	XORQ         DX, DX
 	MOVQ         Rows_Columns+0(AX), SI
 	SHLQ         $0x02, SI
-	ANDQ         $-32, SI
-	JEQ          skip10
+	LEAQ         96(DX), DI
+	CMPQ         DI, SI
+	JGT          skip15
 
-vector11:
+vectors16:
+	VMOVUPS (BX)(DX*1), Y3
+	VMOVUPS 32(BX)(DX*1), Y4
+	VMOVUPS 64(BX)(DX*1), Y5
+	VSUBPS  Y1, Y3, Y3
+	VSUBPS  Y1, Y4, Y4
+	VSUBPS  Y1, Y5, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VMOVUPS Y3, (BX)(DX*1)
+	VMOVUPS Y4, 32(BX)(DX*1)
+	VMOVUPS Y5, 64(BX)(DX*1)
+	ADDQ    $+96, DX
+	LEAQ    96(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors16
+
+skip15:
+	LEAQ 32(DX), DI
+	CMPQ DI, SI
+	JGT  skip17
+
+vectors18:
 	VMOVUPS (BX)(DX*1), Y3
 	VSUBPS  Y1, Y3, Y3
 	VSUBPS  Y2, Y3, Y3
 	VMOVUPS Y3, (BX)(DX*1)
 	ADDQ    $+32, DX
-	CMPQ    DX, SI
-	JLT     vector11
+	LEAQ    32(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors18
 
-skip10:
+skip17:
 	TESTQ      $+7, Rows_Columns+0(AX)
-	JEQ        skip12
+	JEQ        skip19
 	VMASKMOVPS (BX)(DX*1), Y0, Y3
 	VSUBPS     Y1, Y3, Y1
 	VSUBPS     Y2, Y1, Y1
 	VMASKMOVPS Y1, Y0, (BX)(DX*1)
 
-skip12:
+skip19:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -6068,27 +9128,47 @@ row1:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-32, DI
-	JEQ          skip3
+	LEAQ         96(SI), R8
+	CMPQ         R8, DI
+	JGT          skip3
 
-vector4:
+vectors4:
+	VMOVUPS (DX)(SI*1), Y3
+	VMOVUPS 32(DX)(SI*1), Y4
+	VMOVUPS 64(DX)(SI*1), Y5
+	VADDPS  Y4, Y3, Y3
+	VADDPS  Y5, Y3, Y3
+	VADDPS  Y3, Y2, Y2
+	VMOVAPS Y2, Y2
+	ADDQ    $+96, SI
+	LEAQ    96(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors4
+
+skip3:
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JGT  skip5
+
+vectors6:
 	VMOVUPS (DX)(SI*1), Y3
 	VADDPS  Y3, Y2, Y2
 	VMOVAPS Y2, Y2
 	ADDQ    $+32, SI
-	CMPQ    SI, DI
-	JLT     vector4
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors6
 
-skip3:
+skip5:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip5
+	JEQ          skip7
 	VMASKMOVPS   (DX)(SI*1), Y0, Y3
 	VBROADCASTSS constants<>+8(SB), Y4
 	VBLENDVPS    Y0, Y3, Y4, Y3
 	VADDPS       Y3, Y2, Y2
 	VMOVAPS      Y2, Y2
 
-skip5:
+skip7:
 	VPERM2F128 $0x01, Y2, Y2, Y3
 	VADDPS     Y3, Y2, Y2
 	VPERMILPS  $0x4e, Y2, Y3
@@ -6103,22 +9183,48 @@ skip2:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-32, DI
-	JEQ          skip6
+	LEAQ         96(SI), R8
+	CMPQ         R8, DI
+	JGT          skip8
 
-vector7:
+vectors9:
+	VMOVUPS (DX)(SI*1), Y4
+	VMOVUPS 32(DX)(SI*1), Y5
+	VMOVUPS 64(DX)(SI*1), Y6
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VSUBPS  Y2, Y6, Y6
+	VMULPS  Y4, Y4, Y4
+	VMULPS  Y5, Y5, Y5
+	VMULPS  Y6, Y6, Y6
+	VADDPS  Y5, Y4, Y4
+	VADDPS  Y6, Y4, Y4
+	VADDPS  Y4, Y3, Y3
+	VMOVAPS Y3, Y3
+	ADDQ    $+96, SI
+	LEAQ    96(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors9
+
+skip8:
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JGT  skip10
+
+vectors11:
 	VMOVUPS (DX)(SI*1), Y4
 	VSUBPS  Y2, Y4, Y4
 	VMULPS  Y4, Y4, Y4
 	VADDPS  Y4, Y3, Y3
 	VMOVAPS Y3, Y3
 	ADDQ    $+32, SI
-	CMPQ    SI, DI
-	JLT     vector7
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors11
 
-skip6:
+skip10:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip8
+	JEQ          skip12
 	VMASKMOVPS   (DX)(SI*1), Y0, Y4
 	VSUBPS       Y2, Y4, Y4
 	VMULPS       Y4, Y4, Y4
@@ -6127,7 +9233,7 @@ skip6:
 	VADDPS       Y4, Y3, Y3
 	VMOVAPS      Y3, Y3
 
-skip8:
+skip12:
 	VPERM2F128   $0x01, Y3, Y3, Y4
 	VADDPS       Y4, Y3, Y3
 	VPERMILPS    $0x4e, Y3, Y4
@@ -6143,27 +9249,52 @@ skip8:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-32, DI
-	JEQ          skip9
+	LEAQ         96(SI), R8
+	CMPQ         R8, DI
+	JGT          skip13
 
-vector10:
+vectors14:
+	VMOVUPS (DX)(SI*1), Y3
+	VMOVUPS 32(DX)(SI*1), Y4
+	VMOVUPS 64(DX)(SI*1), Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y4
+	VSUBPS  Y2, Y5, Y5
+	VMULPS  Y1, Y3, Y3
+	VMULPS  Y1, Y4, Y4
+	VMULPS  Y1, Y5, Y5
+	VMOVUPS Y3, (BX)(SI*1)
+	VMOVUPS Y4, 32(BX)(SI*1)
+	VMOVUPS Y5, 64(BX)(SI*1)
+	ADDQ    $+96, SI
+	LEAQ    96(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors14
+
+skip13:
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JGT  skip15
+
+vectors16:
 	VMOVUPS (DX)(SI*1), Y3
 	VSUBPS  Y2, Y3, Y3
 	VMULPS  Y1, Y3, Y3
 	VMOVUPS Y3, (BX)(SI*1)
 	ADDQ    $+32, SI
-	CMPQ    SI, DI
-	JLT     vector10
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors16
 
-skip9:
+skip15:
 	TESTQ      $+7, Rows_Columns+0(AX)
-	JEQ        skip11
+	JEQ        skip17
 	VMASKMOVPS (DX)(SI*1), Y0, Y3
 	VSUBPS     Y2, Y3, Y2
 	VMULPS     Y1, Y2, Y1
 	VMASKMOVPS Y1, Y0, (BX)(SI*1)
 
-skip11:
+skip17:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -6194,27 +9325,47 @@ row1:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-32, DI
-	JEQ          skip2
+	LEAQ         96(SI), R8
+	CMPQ         R8, DI
+	JGT          skip2
 
-vector3:
+vectors3:
+	VMOVUPS (DX)(SI*1), Y2
+	VMOVUPS 32(DX)(SI*1), Y3
+	VMOVUPS 64(DX)(SI*1), Y4
+	VADDPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    $+96, SI
+	LEAQ    96(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors3
+
+skip2:
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JGT  skip4
+
+vectors5:
 	VMOVUPS (DX)(SI*1), Y2
 	VADDPS  Y2, Y1, Y1
 	VMOVAPS Y1, Y1
 	ADDQ    $+32, SI
-	CMPQ    SI, DI
-	JLT     vector3
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors5
 
-skip2:
+skip4:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip4
+	JEQ          skip6
 	VMASKMOVPS   (DX)(SI*1), Y0, Y2
 	VBROADCASTSS constants<>+8(SB), Y3
 	VBLENDVPS    Y0, Y2, Y3, Y2
 	VADDPS       Y2, Y1, Y1
 	VMOVAPS      Y1, Y1
 
-skip4:
+skip6:
 	VPERM2F128   $0x01, Y1, Y1, Y2
 	VADDPS       Y2, Y1, Y1
 	VPERMILPS    $0x4e, Y1, Y2
@@ -6254,22 +9405,48 @@ row1:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-32, DI
-	JEQ          skip2
+	LEAQ         96(SI), R8
+	CMPQ         R8, DI
+	JGT          skip2
 
-vector3:
+vectors3:
+	VMOVUPS   (DX)(SI*1), Y2
+	VMOVUPS   32(DX)(SI*1), Y3
+	VMOVUPS   64(DX)(SI*1), Y4
+	VCMPPS    $0x03, Y3, Y3, Y5
+	VMAXPS    Y2, Y3, Y2
+	VBLENDVPS Y5, Y3, Y2, Y2
+	VCMPPS    $0x03, Y4, Y4, Y3
+	VMAXPS    Y2, Y4, Y2
+	VBLENDVPS Y3, Y4, Y2, Y2
+	VCMPPS    $0x03, Y2, Y2, Y3
+	VMAXPS    Y1, Y2, Y1
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVAPS   Y1, Y1
+	ADDQ      $+96, SI
+	LEAQ      96(SI), R8
+	CMPQ      R8, DI
+	JLE       vectors3
+
+skip2:
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JGT  skip4
+
+vectors5:
 	VMOVUPS   (DX)(SI*1), Y2
 	VCMPPS    $0x03, Y2, Y2, Y3
 	VMAXPS    Y1, Y2, Y1
 	VBLENDVPS Y3, Y2, Y1, Y1
 	VMOVAPS   Y1, Y1
 	ADDQ      $+32, SI
-	CMPQ      SI, DI
-	JLT       vector3
+	LEAQ      32(SI), R8
+	CMPQ      R8, DI
+	JLE       vectors5
 
-skip2:
+skip4:
 	TESTQ        $+7, Rows_Columns+0(AX)
-	JEQ          skip4
+	JEQ          skip6
 	VMASKMOVPS   (DX)(SI*1), Y0, Y2
 	VBROADCASTSS constants<>+112(SB), Y3
 	VBLENDVPS    Y0, Y2, Y3, Y2
@@ -6278,7 +9455,7 @@ skip2:
 	VBLENDVPS    Y3, Y2, Y1, Y1
 	VMOVAPS      Y1, Y1
 
-skip4:
+skip6:
 	VPERM2F128 $0x01, Y1, Y1, Y2
 	VCMPPS     $0x03, Y2, Y2, Y3
 	VMAXPS     Y1, Y2, Y1
@@ -6995,7 +10172,7 @@ skip20:
 
 pixels40:
 	XORQ DX, DX
-	LEAQ 16(DX), BX
+	LEAQ 32(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip41
 
@@ -7004,6 +10181,10 @@ channels42:
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -7021,12 +10202,18 @@ tapRow43:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap44:
-	VMOVUPS     (R10), Y4
-	VFMADD231PS (R9), Y4, Y0
-	VFMADD231PS (R9)(DI*1), Y4, Y2
-	VMOVUPS     32(R10), Y4
-	VFMADD231PS 32(R9), Y4, Y1
-	VFMADD231PS 32(R9)(DI*1), Y4, Y3
+	VMOVUPS     (R10), Y8
+	VFMADD231PS (R9), Y8, Y0
+	VFMADD231PS (R9)(DI*1), Y8, Y4
+	VMOVUPS     32(R10), Y8
+	VFMADD231PS 32(R9), Y8, Y1
+	VFMADD231PS 32(R9)(DI*1), Y8, Y5
+	VMOVUPS     64(R10), Y8
+	VFMADD231PS 64(R9), Y8, Y2
+	VFMADD231PS 64(R9)(DI*1), Y8, Y6
+	VMOVUPS     96(R10), Y8
+	VFMADD231PS 96(R9), Y8, Y3
+	VFMADD231PS 96(R9)(DI*1), Y8, Y7
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -7045,26 +10232,40 @@ tap44:
 	JEQ         skip45
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Y4
-	VADDPS      Y4, Y0, Y0
-	VADDPS      Y4, Y2, Y2
-	VMOVUPS     32(SI), Y4
-	VADDPS      Y4, Y1, Y1
-	VADDPS      Y4, Y3, Y3
+	VMOVUPS     (SI), Y8
+	VADDPS      Y8, Y0, Y0
+	VADDPS      Y8, Y4, Y4
+	VMOVUPS     32(SI), Y8
+	VADDPS      Y8, Y1, Y1
+	VADDPS      Y8, Y5, Y5
+	VMOVUPS     64(SI), Y8
+	VADDPS      Y8, Y2, Y2
+	VADDPS      Y8, Y6, Y6
+	VMOVUPS     96(SI), Y8
+	VADDPS      Y8, Y3, Y3
+	VADDPS      Y8, Y7, Y7
 
 skip45:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip46
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
-	VMAXPS       Y0, Y4, Y0
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y2, Y4, Y2
-	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
-	VMINPS       Y0, Y4, Y0
-	VMINPS       Y1, Y4, Y1
-	VMINPS       Y2, Y4, Y2
-	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
 
 skip46:
 	MOVQ    CX, SI
@@ -7074,24 +10275,30 @@ skip46:
 	ADDQ    BX, SI
 	VMOVUPS Y0, (SI)
 	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
 	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ    $0x02, BX
 	ADDQ    BX, SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    $+16, DX
-	LEAQ    16(DX), BX
+	VMOVUPS Y4, (SI)
+	VMOVUPS Y5, 32(SI)
+	VMOVUPS Y6, 64(SI)
+	VMOVUPS Y7, 96(SI)
+	ADDQ    $+32, DX
+	LEAQ    32(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
 	JLE     channels42
 
 skip41:
-	LEAQ 8(DX), BX
+	LEAQ 16(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip47
 
 channels48:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -7109,9 +10316,12 @@ tapRow49:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap50:
-	VMOVUPS     (R10), Y2
-	VFMADD231PS (R9), Y2, Y0
-	VFMADD231PS (R9)(DI*1), Y2, Y1
+	VMOVUPS     (R10), Y4
+	VFMADD231PS (R9), Y4, Y0
+	VFMADD231PS (R9)(DI*1), Y4, Y2
+	VMOVUPS     32(R10), Y4
+	VFMADD231PS 32(R9), Y4, Y1
+	VFMADD231PS 32(R9)(DI*1), Y4, Y3
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -7130,13 +10340,98 @@ tap50:
 	JEQ         skip51
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Y2
-	VADDPS      Y2, Y0, Y0
-	VADDPS      Y2, Y1, Y1
+	VMOVUPS     (SI), Y4
+	VADDPS      Y4, Y0, Y0
+	VADDPS      Y4, Y2, Y2
+	VMOVUPS     32(SI), Y4
+	VADDPS      Y4, Y1, Y1
+	VADDPS      Y4, Y3, Y3
 
 skip51:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip52
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+skip52:
+	MOVQ    CX, SI
+	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
+	SHLQ    $0x02, SI
+	ADDQ    Window_Finish+Finish_Out+0(AX), SI
+	ADDQ    BX, SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
+	SHLQ    $0x02, BX
+	ADDQ    BX, SI
+	VMOVUPS Y2, (SI)
+	VMOVUPS Y3, 32(SI)
+	ADDQ    $+16, DX
+	LEAQ    16(DX), BX
+	CMPQ    BX, Window_Channels+0(AX)
+	JLE     channels48
+
+skip47:
+	LEAQ 8(DX), BX
+	CMPQ BX, Window_Channels+0(AX)
+	JGT  skip53
+
+channels54:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   CX, BX
+	IMULQ  Window_PixelStride+0(AX), BX
+	SHLQ   $0x02, BX
+	ADDQ   Window_In+0(AX), BX
+	MOVQ   Window_Weights+0(AX), SI
+	LEAQ   (BX)(DX*4), BX
+	LEAQ   (SI)(DX*4), SI
+	MOVQ   Window_PixelStride+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_TapRows+0(AX), R8
+
+tapRow55:
+	MOVQ BX, R9
+	MOVQ SI, R10
+	MOVQ Window_TapColumns+0(AX), R11
+
+tap56:
+	VMOVUPS     (R10), Y2
+	VFMADD231PS (R9), Y2, Y0
+	VFMADD231PS (R9)(DI*1), Y2, Y1
+	MOVQ        Window_ColumnStride+0(AX), R12
+	LEAQ        (R9)(R12*4), R9
+	MOVQ        Window_Channels+0(AX), R12
+	LEAQ        (R10)(R12*4), R10
+	DECQ        R11
+	JNE         tap56
+	MOVQ        Window_RowStride+0(AX), R9
+	LEAQ        (BX)(R9*4), BX
+	MOVQ        Window_WeightRowStride+0(AX), R9
+	LEAQ        (SI)(R9*4), SI
+	DECQ        R8
+	JNE         tapRow55
+	MOVQ        DX, BX
+	SHLQ        $0x02, BX
+	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ         skip57
+	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
+	ADDQ        BX, SI
+	VMOVUPS     (SI), Y2
+	VADDPS      Y2, Y0, Y0
+	VADDPS      Y2, Y1, Y1
+
+skip57:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip58
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
 	VMAXPS       Y0, Y2, Y0
 	VMAXPS       Y1, Y2, Y1
@@ -7144,7 +10439,7 @@ skip51:
 	VMINPS       Y0, Y2, Y0
 	VMINPS       Y1, Y2, Y1
 
-skip52:
+skip58:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -7158,11 +10453,11 @@ skip52:
 	ADDQ    $+8, DX
 	LEAQ    8(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels48
+	JLE     channels54
 
-skip47:
+skip53:
 	CMPQ    DX, Window_Channels+0(AX)
-	JGE     skip53
+	JGE     skip59
 	MOVQ    Window_Channels+0(AX), BX
 	NEGQ    BX
 	ANDQ    $+7, BX
@@ -7181,12 +10476,12 @@ skip47:
 	SHLQ    $0x02, DI
 	MOVQ    Window_TapRows+0(AX), R8
 
-tapRow54:
+tapRow60:
 	MOVQ BX, R9
 	MOVQ SI, R10
 	MOVQ Window_TapColumns+0(AX), R11
 
-tap55:
+tap61:
 	VMASKMOVPS  (R10), Y0, Y3
 	VMASKMOVPS  (R9), Y0, Y4
 	VFMADD231PS Y4, Y3, Y1
@@ -7197,25 +10492,25 @@ tap55:
 	MOVQ        Window_Channels+0(AX), R12
 	LEAQ        (R10)(R12*4), R10
 	DECQ        R11
-	JNE         tap55
+	JNE         tap61
 	MOVQ        Window_RowStride+0(AX), R9
 	LEAQ        (BX)(R9*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R9
 	LEAQ        (SI)(R9*4), SI
 	DECQ        R8
-	JNE         tapRow54
+	JNE         tapRow60
 	SHLQ        $0x02, DX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip56
+	JEQ         skip62
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
 	VMASKMOVPS  (BX), Y0, Y3
 	VADDPS      Y3, Y1, Y1
 	VADDPS      Y3, Y2, Y2
 
-skip56:
+skip62:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip57
+	JEQ          skip63
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y3
 	VMAXPS       Y1, Y3, Y1
 	VMAXPS       Y2, Y3, Y2
@@ -7223,7 +10518,7 @@ skip56:
 	VMINPS       Y1, Y3, Y1
 	VMINPS       Y2, Y3, Y2
 
-skip57:
+skip63:
 	MOVQ       CX, BX
 	IMULQ      Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ       $0x02, BX
@@ -7235,7 +10530,7 @@ skip57:
 	ADDQ       DX, BX
 	VMASKMOVPS Y2, Y0, (BX)
 
-skip53:
+skip59:
 	ADDQ $+2, CX
 	LEAQ 2(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
@@ -7244,91 +10539,23 @@ skip53:
 skip39:
 	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
-	JGT  skip58
+	JGT  skip64
 
-pixels59:
+pixels65:
 	XORQ DX, DX
-	LEAQ 16(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip60
-
-channels61:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow62:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap63:
-	VMOVUPS     (R9), Y2
-	VFMADD231PS (R8), Y2, Y0
-	VMOVUPS     32(R9), Y2
-	VFMADD231PS 32(R8), Y2, Y1
-	MOVQ        Window_ColumnStride+0(AX), R11
-	LEAQ        (R8)(R11*4), R8
-	MOVQ        Window_Channels+0(AX), R11
-	LEAQ        (R9)(R11*4), R9
-	DECQ        R10
-	JNE         tap63
-	MOVQ        Window_RowStride+0(AX), R8
-	LEAQ        (BX)(R8*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R8
-	LEAQ        (SI)(R8*4), SI
-	DECQ        DI
-	JNE         tapRow62
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip64
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y2
-	VADDPS      Y2, Y0, Y0
-	VMOVUPS     32(SI), Y2
-	VADDPS      Y2, Y1, Y1
-
-skip64:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip65
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
-	VMAXPS       Y0, Y2, Y0
-	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
-	VMINPS       Y0, Y2, Y0
-	VMINPS       Y1, Y2, Y1
-
-skip65:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	ADDQ    $+16, DX
-	LEAQ    16(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels61
-
-skip60:
-	LEAQ 8(DX), BX
+	LEAQ 64(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip66
 
 channels67:
 	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -7346,8 +10573,22 @@ tapRow68:
 	MOVQ Window_TapColumns+0(AX), R10
 
 tap69:
-	VMOVUPS     (R9), Y1
-	VFMADD231PS (R8), Y1, Y0
+	VMOVUPS     (R9), Y8
+	VFMADD231PS (R8), Y8, Y0
+	VMOVUPS     32(R9), Y8
+	VFMADD231PS 32(R8), Y8, Y1
+	VMOVUPS     64(R9), Y8
+	VFMADD231PS 64(R8), Y8, Y2
+	VMOVUPS     96(R9), Y8
+	VFMADD231PS 96(R8), Y8, Y3
+	VMOVUPS     128(R9), Y8
+	VFMADD231PS 128(R8), Y8, Y4
+	VMOVUPS     160(R9), Y8
+	VFMADD231PS 160(R8), Y8, Y5
+	VMOVUPS     192(R9), Y8
+	VFMADD231PS 192(R8), Y8, Y6
+	VMOVUPS     224(R9), Y8
+	VFMADD231PS 224(R8), Y8, Y7
 	MOVQ        Window_ColumnStride+0(AX), R11
 	LEAQ        (R8)(R11*4), R8
 	MOVQ        Window_Channels+0(AX), R11
@@ -7366,18 +10607,286 @@ tap69:
 	JEQ         skip70
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Y1
-	VADDPS      Y1, Y0, Y0
+	VMOVUPS     (SI), Y8
+	VADDPS      Y8, Y0, Y0
+	VMOVUPS     32(SI), Y8
+	VADDPS      Y8, Y1, Y1
+	VMOVUPS     64(SI), Y8
+	VADDPS      Y8, Y2, Y2
+	VMOVUPS     96(SI), Y8
+	VADDPS      Y8, Y3, Y3
+	VMOVUPS     128(SI), Y8
+	VADDPS      Y8, Y4, Y4
+	VMOVUPS     160(SI), Y8
+	VADDPS      Y8, Y5, Y5
+	VMOVUPS     192(SI), Y8
+	VADDPS      Y8, Y6, Y6
+	VMOVUPS     224(SI), Y8
+	VADDPS      Y8, Y7, Y7
 
 skip70:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip71
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip71:
+	MOVQ    CX, SI
+	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
+	SHLQ    $0x02, SI
+	ADDQ    Window_Finish+Finish_Out+0(AX), SI
+	ADDQ    BX, SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
+	VMOVUPS Y4, 128(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y6, 192(SI)
+	VMOVUPS Y7, 224(SI)
+	ADDQ    $+64, DX
+	LEAQ    64(DX), BX
+	CMPQ    BX, Window_Channels+0(AX)
+	JLE     channels67
+
+skip66:
+	LEAQ 32(DX), BX
+	CMPQ BX, Window_Channels+0(AX)
+	JGT  skip72
+
+channels73:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, BX
+	IMULQ  Window_PixelStride+0(AX), BX
+	SHLQ   $0x02, BX
+	ADDQ   Window_In+0(AX), BX
+	MOVQ   Window_Weights+0(AX), SI
+	LEAQ   (BX)(DX*4), BX
+	LEAQ   (SI)(DX*4), SI
+	MOVQ   Window_PixelStride+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_TapRows+0(AX), DI
+
+tapRow74:
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
+
+tap75:
+	VMOVUPS     (R9), Y4
+	VFMADD231PS (R8), Y4, Y0
+	VMOVUPS     32(R9), Y4
+	VFMADD231PS 32(R8), Y4, Y1
+	VMOVUPS     64(R9), Y4
+	VFMADD231PS 64(R8), Y4, Y2
+	VMOVUPS     96(R9), Y4
+	VFMADD231PS 96(R8), Y4, Y3
+	MOVQ        Window_ColumnStride+0(AX), R11
+	LEAQ        (R8)(R11*4), R8
+	MOVQ        Window_Channels+0(AX), R11
+	LEAQ        (R9)(R11*4), R9
+	DECQ        R10
+	JNE         tap75
+	MOVQ        Window_RowStride+0(AX), R8
+	LEAQ        (BX)(R8*4), BX
+	MOVQ        Window_WeightRowStride+0(AX), R8
+	LEAQ        (SI)(R8*4), SI
+	DECQ        DI
+	JNE         tapRow74
+	MOVQ        DX, BX
+	SHLQ        $0x02, BX
+	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ         skip76
+	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
+	ADDQ        BX, SI
+	VMOVUPS     (SI), Y4
+	VADDPS      Y4, Y0, Y0
+	VMOVUPS     32(SI), Y4
+	VADDPS      Y4, Y1, Y1
+	VMOVUPS     64(SI), Y4
+	VADDPS      Y4, Y2, Y2
+	VMOVUPS     96(SI), Y4
+	VADDPS      Y4, Y3, Y3
+
+skip76:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip77
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+skip77:
+	MOVQ    CX, SI
+	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
+	SHLQ    $0x02, SI
+	ADDQ    Window_Finish+Finish_Out+0(AX), SI
+	ADDQ    BX, SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 64(SI)
+	VMOVUPS Y3, 96(SI)
+	ADDQ    $+32, DX
+	LEAQ    32(DX), BX
+	CMPQ    BX, Window_Channels+0(AX)
+	JLE     channels73
+
+skip72:
+	LEAQ 16(DX), BX
+	CMPQ BX, Window_Channels+0(AX)
+	JGT  skip78
+
+channels79:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   CX, BX
+	IMULQ  Window_PixelStride+0(AX), BX
+	SHLQ   $0x02, BX
+	ADDQ   Window_In+0(AX), BX
+	MOVQ   Window_Weights+0(AX), SI
+	LEAQ   (BX)(DX*4), BX
+	LEAQ   (SI)(DX*4), SI
+	MOVQ   Window_PixelStride+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_TapRows+0(AX), DI
+
+tapRow80:
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
+
+tap81:
+	VMOVUPS     (R9), Y2
+	VFMADD231PS (R8), Y2, Y0
+	VMOVUPS     32(R9), Y2
+	VFMADD231PS 32(R8), Y2, Y1
+	MOVQ        Window_ColumnStride+0(AX), R11
+	LEAQ        (R8)(R11*4), R8
+	MOVQ        Window_Channels+0(AX), R11
+	LEAQ        (R9)(R11*4), R9
+	DECQ        R10
+	JNE         tap81
+	MOVQ        Window_RowStride+0(AX), R8
+	LEAQ        (BX)(R8*4), BX
+	MOVQ        Window_WeightRowStride+0(AX), R8
+	LEAQ        (SI)(R8*4), SI
+	DECQ        DI
+	JNE         tapRow80
+	MOVQ        DX, BX
+	SHLQ        $0x02, BX
+	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ         skip82
+	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
+	ADDQ        BX, SI
+	VMOVUPS     (SI), Y2
+	VADDPS      Y2, Y0, Y0
+	VMOVUPS     32(SI), Y2
+	VADDPS      Y2, Y1, Y1
+
+skip82:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip83
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
+
+skip83:
+	MOVQ    CX, SI
+	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
+	SHLQ    $0x02, SI
+	ADDQ    Window_Finish+Finish_Out+0(AX), SI
+	ADDQ    BX, SI
+	VMOVUPS Y0, (SI)
+	VMOVUPS Y1, 32(SI)
+	ADDQ    $+16, DX
+	LEAQ    16(DX), BX
+	CMPQ    BX, Window_Channels+0(AX)
+	JLE     channels79
+
+skip78:
+	LEAQ 8(DX), BX
+	CMPQ BX, Window_Channels+0(AX)
+	JGT  skip84
+
+channels85:
+	VXORPS Y0, Y0, Y0
+	MOVQ   CX, BX
+	IMULQ  Window_PixelStride+0(AX), BX
+	SHLQ   $0x02, BX
+	ADDQ   Window_In+0(AX), BX
+	MOVQ   Window_Weights+0(AX), SI
+	LEAQ   (BX)(DX*4), BX
+	LEAQ   (SI)(DX*4), SI
+	MOVQ   Window_PixelStride+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_TapRows+0(AX), DI
+
+tapRow86:
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
+
+tap87:
+	VMOVUPS     (R9), Y1
+	VFMADD231PS (R8), Y1, Y0
+	MOVQ        Window_ColumnStride+0(AX), R11
+	LEAQ        (R8)(R11*4), R8
+	MOVQ        Window_Channels+0(AX), R11
+	LEAQ        (R9)(R11*4), R9
+	DECQ        R10
+	JNE         tap87
+	MOVQ        Window_RowStride+0(AX), R8
+	LEAQ        (BX)(R8*4), BX
+	MOVQ        Window_WeightRowStride+0(AX), R8
+	LEAQ        (SI)(R8*4), SI
+	DECQ        DI
+	JNE         tapRow86
+	MOVQ        DX, BX
+	SHLQ        $0x02, BX
+	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ         skip88
+	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
+	ADDQ        BX, SI
+	VMOVUPS     (SI), Y1
+	VADDPS      Y1, Y0, Y0
+
+skip88:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip89
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y1
 	VMAXPS       Y0, Y1, Y0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y1
 	VMINPS       Y0, Y1, Y0
 
-skip71:
+skip89:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -7387,11 +10896,11 @@ skip71:
 	ADDQ    $+8, DX
 	LEAQ    8(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels67
+	JLE     channels85
 
-skip66:
+skip84:
 	CMPQ    DX, Window_Channels+0(AX)
-	JGE     skip72
+	JGE     skip90
 	MOVQ    Window_Channels+0(AX), BX
 	NEGQ    BX
 	ANDQ    $+7, BX
@@ -7409,12 +10918,12 @@ skip66:
 	SHLQ    $0x02, DI
 	MOVQ    Window_TapRows+0(AX), DI
 
-tapRow73:
+tapRow91:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap74:
+tap92:
 	VMASKMOVPS  (R9), Y0, Y2
 	VMASKMOVPS  (R8), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
@@ -7423,30 +10932,30 @@ tap74:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap74
+	JNE         tap92
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow73
+	JNE         tapRow91
 	SHLQ        $0x02, DX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip75
+	JEQ         skip93
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
 	VMASKMOVPS  (BX), Y0, Y2
 	VADDPS      Y2, Y1, Y1
 
-skip75:
+skip93:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip76
+	JEQ          skip94
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
 	VMINPS       Y1, Y2, Y1
 
-skip76:
+skip94:
 	MOVQ       CX, BX
 	IMULQ      Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ       $0x02, BX
@@ -7454,13 +10963,13 @@ skip76:
 	ADDQ       DX, BX
 	VMASKMOVPS Y1, Y0, (BX)
 
-skip72:
+skip90:
 	ADDQ $+1, CX
 	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
-	JLE  pixels59
+	JLE  pixels65
 
-skip58:
+skip64:
 	VZEROUPPER
 	RET
 
@@ -8214,10 +11723,11 @@ TEXT ·avx2WinogradIn2(SB), $576-8
 	XORQ    DX, DX
 	MOVQ    Winograd_Channels+0(AX), BX
 	SHLQ    $0x02, BX
-	ANDQ    $-32, BX
-	JEQ     skip1
+	LEAQ    32(DX), SI
+	CMPQ    SI, BX
+	JGT     skip1
 
-vector2:
+vectors2:
 	MOVQ Winograd_ColumnMask+0(AX), SI
 	MOVQ Winograd_RowStride+0(AX), DI
 	SHLQ $0x02, DI
@@ -8303,8 +11813,9 @@ row8:
 	CMPQ    R8, $+4
 	JLT     row8
 	ADDQ    $+32, DX
-	CMPQ    DX, BX
-	JLT     vector2
+	LEAQ    32(DX), SI
+	CMPQ    SI, BX
+	JLE     vectors2
 
 skip1:
 	TESTQ $+7, Winograd_Channels+0(AX)
@@ -8411,10 +11922,11 @@ TEXT ·avx2WinogradOut2(SB), $576-8
 	XORQ    DX, DX
 	MOVQ    Winograd_Channels+0(AX), BX
 	SHLQ    $0x02, BX
-	ANDQ    $-32, BX
-	JEQ     skip1
+	LEAQ    32(DX), SI
+	CMPQ    SI, BX
+	JGT     skip1
 
-vector2:
+vectors2:
 	MOVQ   Winograd_PlaneStride+0(AX), SI
 	SHLQ   $0x02, SI
 	IMUL3Q $+4, SI, SI
@@ -8525,8 +12037,9 @@ skip5:
 	CMPQ SI, $+2
 	JLT  row4
 	ADDQ $+32, DX
-	CMPQ DX, BX
-	JLT  vector2
+	LEAQ 32(DX), SI
+	CMPQ SI, BX
+	JLE  vectors2
 
 skip1:
 	TESTQ  $+7, Winograd_Channels+0(AX)
@@ -8660,10 +12173,11 @@ TEXT ·avx2WinogradIn4(SB), $1216-8
 	XORQ    DX, DX
 	MOVQ    Winograd_Channels+0(AX), BX
 	SHLQ    $0x02, BX
-	ANDQ    $-32, BX
-	JEQ     skip1
+	LEAQ    32(DX), SI
+	CMPQ    SI, BX
+	JGT     skip1
 
-vector2:
+vectors2:
 	MOVQ Winograd_ColumnMask+0(AX), SI
 	MOVQ Winograd_RowStride+0(AX), DI
 	SHLQ $0x02, DI
@@ -8819,8 +12333,9 @@ row10:
 	CMPQ         R8, $+6
 	JLT          row10
 	ADDQ         $+32, DX
-	CMPQ         DX, BX
-	JLT          vector2
+	LEAQ         32(DX), SI
+	CMPQ         SI, BX
+	JLE          vectors2
 
 skip1:
 	TESTQ $+7, Winograd_Channels+0(AX)
@@ -8997,10 +12512,11 @@ TEXT ·avx2WinogradOut4(SB), $1216-8
 	XORQ    DX, DX
 	MOVQ    Winograd_Channels+0(AX), BX
 	SHLQ    $0x02, BX
-	ANDQ    $-32, BX
-	JEQ     skip1
+	LEAQ    32(DX), SI
+	CMPQ    SI, BX
+	JGT     skip1
 
-vector2:
+vectors2:
 	MOVQ   Winograd_PlaneStride+0(AX), SI
 	SHLQ   $0x02, SI
 	IMUL3Q $+6, SI, SI
@@ -9173,8 +12689,9 @@ skip5:
 	CMPQ SI, $+4
 	JLT  row4
 	ADDQ $+32, DX
-	CMPQ DX, BX
-	JLT  vector2
+	LEAQ 32(DX), SI
+	CMPQ SI, BX
+	JLE  vectors2
 
 skip1:
 	TESTQ  $+7, Winograd_Channels+0(AX)

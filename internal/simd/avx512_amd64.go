@@ -64,6 +64,8 @@ func avx512() *Kernels {
 	k.Map[core.Less] = avx512Less
 	k.Map[core.LessEqual] = avx512LessEqual
 	k.Map[core.Where] = avx512Where
+	k.Map[MulAdd] = avx512MulAdd
+	k.Map[Clamp] = avx512Clamp
 	k.Softmax = avx512Softmax
 	k.LogSoftmax = avx512LogSoftmax
 	k.Normalize = avx512Normalize
@@ -137,6 +139,8 @@ func avx512Equal(args *Elementwise)
 func avx512Less(args *Elementwise)
 func avx512LessEqual(args *Elementwise)
 func avx512Where(args *Elementwise)
+func avx512MulAdd(args *Elementwise)
+func avx512Clamp(args *Elementwise)
 func avx512Softmax(args *Rows)
 func avx512LogSoftmax(args *Rows)
 func avx512Normalize(args *Rows)

@@ -49,51 +49,78 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+64, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+64, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+64, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z1
-	VBROADCASTSS (BX)(R8*4), Z2
-	VFMADD231PS  Z1, Z2, Z0
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      64(CX), Z1
-	VBROADCASTSS 4(BX)(R8*4), Z2
-	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         $+128, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (BX)(SI*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	INCQ         SI
+	ADDQ         $+64, CX
+	VMOVUPS      (R9), Z4
+	VBROADCASTSS (BX)(R8*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	INCQ         R8
+	ADDQ         $+64, R9
+	VMOVUPS      (R11), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	INCQ         R10
+	ADDQ         $+64, R11
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (BX)(R12*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	INCQ         R12
+	ADDQ         $+64, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z1
-	VBROADCASTSS (BX)(R8*4), Z2
-	VFMADD231PS  Z1, Z2, Z0
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (BX)(R12*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	INCQ         R12
+	ADDQ         $+64, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      DI
-	CMPQ      DI, Product_Segments+0(AX)
+	MOVQ      R13, CX
+	INCQ      DX
+	CMPQ      DX, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DX, Product_Ahead+0(AX)
+	VADDPS    Z1, Z0, Z0
+	VADDPS    Z2, Z0, Z0
+	VADDPS    Z3, Z0, Z0
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -102,7 +129,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z1
 	VPMOVD2M  Z1, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -110,16 +137,16 @@ skip9:
 	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -127,15 +154,15 @@ skip11:
 	VMOVUPS.Z (DX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Product_Finish+Finish_High+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -195,57 +222,94 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+128, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+128, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+128, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z2
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS (BX)(R8*4), Z4
-	VFMADD231PS  Z2, Z4, Z0
-	VFMADD231PS  Z3, Z4, Z1
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      128(CX), Z2
-	VMOVUPS      192(CX), Z3
-	VBROADCASTSS 4(BX)(R8*4), Z4
-	VFMADD231PS  Z2, Z4, Z0
-	VFMADD231PS  Z3, Z4, Z1
-	ADDQ         $+256, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (BX)(SI*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	INCQ         SI
+	ADDQ         $+128, CX
+	VMOVUPS      (R9), Z8
+	VMOVUPS      64(R9), Z9
+	VBROADCASTSS (BX)(R8*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	INCQ         R8
+	ADDQ         $+128, R9
+	VMOVUPS      (R11), Z8
+	VMOVUPS      64(R11), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	INCQ         R10
+	ADDQ         $+128, R11
+	VMOVUPS      (R13), Z8
+	VMOVUPS      64(R13), Z9
+	VBROADCASTSS (BX)(R12*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	INCQ         R12
+	ADDQ         $+128, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z2
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS (BX)(R8*4), Z4
-	VFMADD231PS  Z2, Z4, Z0
-	VFMADD231PS  Z3, Z4, Z1
-	ADDQ         $+128, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Z8
+	VMOVUPS      64(R13), Z9
+	VBROADCASTSS (BX)(R12*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	INCQ         R12
+	ADDQ         $+128, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      DI
-	CMPQ      DI, Product_Segments+0(AX)
+	MOVQ      R13, CX
+	INCQ      DX
+	CMPQ      DX, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DX, Product_Ahead+0(AX)
+	VADDPS    Z2, Z0, Z0
+	VADDPS    Z3, Z1, Z1
+	VADDPS    Z4, Z0, Z0
+	VADDPS    Z5, Z1, Z1
+	VADDPS    Z6, Z0, Z0
+	VADDPS    Z7, Z1, Z1
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -254,7 +318,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z2
 	VPMOVD2M  Z2, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -263,18 +327,18 @@ skip9:
 	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z2
 	VADDPS    Z2, Z0, Z0
 	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -283,9 +347,9 @@ skip11:
 	VMOVUPS.Z 64(DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z2
 	VMAXPS       Z0, Z2, Z0
 	VMAXPS       Z1, Z2, Z1
@@ -293,7 +357,7 @@ skip12:
 	VMINPS       Z0, Z2, Z0
 	VMINPS       Z1, Z2, Z1
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -357,63 +421,110 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+192, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+192, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+192, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z3
-	VMOVUPS      64(CX), Z4
-	VMOVUPS      128(CX), Z5
-	VBROADCASTSS (BX)(R8*4), Z6
-	VFMADD231PS  Z3, Z6, Z0
-	VFMADD231PS  Z4, Z6, Z1
-	VFMADD231PS  Z5, Z6, Z2
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      192(CX), Z3
-	VMOVUPS      256(CX), Z4
-	VMOVUPS      320(CX), Z5
-	VBROADCASTSS 4(BX)(R8*4), Z6
-	VFMADD231PS  Z3, Z6, Z0
-	VFMADD231PS  Z4, Z6, Z1
-	VFMADD231PS  Z5, Z6, Z2
-	ADDQ         $+384, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (BX)(SI*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	INCQ         SI
+	ADDQ         $+192, CX
+	VMOVUPS      (R9), Z12
+	VMOVUPS      64(R9), Z13
+	VMOVUPS      128(R9), Z14
+	VBROADCASTSS (BX)(R8*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	INCQ         R8
+	ADDQ         $+192, R9
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VMOVUPS      128(R11), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	INCQ         R10
+	ADDQ         $+192, R11
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VMOVUPS      128(R13), Z14
+	VBROADCASTSS (BX)(R12*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	INCQ         R12
+	ADDQ         $+192, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z3
-	VMOVUPS      64(CX), Z4
-	VMOVUPS      128(CX), Z5
-	VBROADCASTSS (BX)(R8*4), Z6
-	VFMADD231PS  Z3, Z6, Z0
-	VFMADD231PS  Z4, Z6, Z1
-	VFMADD231PS  Z5, Z6, Z2
-	ADDQ         $+192, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Z12
+	VMOVUPS      64(R13), Z13
+	VMOVUPS      128(R13), Z14
+	VBROADCASTSS (BX)(R12*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	INCQ         R12
+	ADDQ         $+192, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      DI
-	CMPQ      DI, Product_Segments+0(AX)
+	MOVQ      R13, CX
+	INCQ      DX
+	CMPQ      DX, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DX, Product_Ahead+0(AX)
+	VADDPS    Z3, Z0, Z0
+	VADDPS    Z4, Z1, Z1
+	VADDPS    Z5, Z2, Z2
+	VADDPS    Z6, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z8, Z2, Z2
+	VADDPS    Z9, Z0, Z0
+	VADDPS    Z10, Z1, Z1
+	VADDPS    Z11, Z2, Z2
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -422,7 +533,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z3
 	VPMOVD2M  Z3, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -432,9 +543,9 @@ skip9:
 	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z3
 	VADDPS    Z3, Z0, Z0
@@ -443,9 +554,9 @@ skip10:
 	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -455,9 +566,9 @@ skip11:
 	VMOVUPS.Z 128(DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z3
 	VMAXPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -467,7 +578,7 @@ skip12:
 	VMINPS       Z1, Z3, Z1
 	VMINPS       Z2, Z3, Z2
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -535,69 +646,126 @@ skip3:
 	MOVQ   (DX)(CX*8), BX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DX
-	MOVQ Product_aheadStep+0(AX), SI
-	XORQ DI, DI
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DX, DX
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R8
-	MOVQ Product_Depth+0(AX), R9
-	MOVQ (R8)(DI*8), R8
-	LEAQ -1(R8)(R9*1), R9
-	CMPQ R8, R9
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), SI
+	MOVQ   Product_Depth+0(AX), DI
+	MOVQ   (SI)(DX*8), SI
+	SHRQ   $0x02, DI
+	LEAQ   (SI)(DI*1), R8
+	IMUL3Q $+256, DI, R9
+	ADDQ   CX, R9
+	LEAQ   (R8)(DI*1), R10
+	IMUL3Q $+256, DI, R11
+	ADDQ   R9, R11
+	LEAQ   (R10)(DI*1), R12
+	IMUL3Q $+256, DI, R13
+	ADDQ   R11, R13
+	TESTQ  DI, DI
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS (BX)(R8*4), Z8
-	VFMADD231PS  Z4, Z8, Z0
-	VFMADD231PS  Z5, Z8, Z1
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      256(CX), Z4
-	VMOVUPS      320(CX), Z5
-	VMOVUPS      384(CX), Z6
-	VMOVUPS      448(CX), Z7
-	VBROADCASTSS 4(BX)(R8*4), Z8
-	VFMADD231PS  Z4, Z8, Z0
-	VFMADD231PS  Z5, Z8, Z1
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	ADDQ         $+512, CX
-	ADDQ         $+2, R8
-	CMPQ         R8, R9
-	JLT          depth8
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (BX)(SI*4), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	INCQ         SI
+	ADDQ         $+256, CX
+	VMOVUPS      (R9), Z16
+	VMOVUPS      64(R9), Z17
+	VMOVUPS      128(R9), Z18
+	VMOVUPS      192(R9), Z19
+	VBROADCASTSS (BX)(R8*4), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	INCQ         R8
+	ADDQ         $+256, R9
+	VMOVUPS      (R11), Z16
+	VMOVUPS      64(R11), Z17
+	VMOVUPS      128(R11), Z18
+	VMOVUPS      192(R11), Z19
+	VBROADCASTSS (BX)(R10*4), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	INCQ         R10
+	ADDQ         $+256, R11
+	VMOVUPS      (R13), Z16
+	VMOVUPS      64(R13), Z17
+	VMOVUPS      128(R13), Z18
+	VMOVUPS      192(R13), Z19
+	VBROADCASTSS (BX)(R12*4), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	INCQ         R12
+	ADDQ         $+256, R13
+	DECQ         DI
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DX)
-	ADDQ         SI, DX
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS (BX)(R8*4), Z8
-	VFMADD231PS  Z4, Z8, Z0
-	VFMADD231PS  Z5, Z8, Z1
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	ADDQ         $+256, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+3, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R13), Z16
+	VMOVUPS      64(R13), Z17
+	VMOVUPS      128(R13), Z18
+	VMOVUPS      192(R13), Z19
+	VBROADCASTSS (BX)(R12*4), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	INCQ         R12
+	ADDQ         $+256, R13
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      DI
-	CMPQ      DI, Product_Segments+0(AX)
+	MOVQ      R13, CX
+	INCQ      DX
+	CMPQ      DX, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DX, Product_Ahead+0(AX)
+	VADDPS    Z4, Z0, Z0
+	VADDPS    Z5, Z1, Z1
+	VADDPS    Z6, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z8, Z0, Z0
+	VADDPS    Z9, Z1, Z1
+	VADDPS    Z10, Z2, Z2
+	VADDPS    Z11, Z3, Z3
+	VADDPS    Z12, Z0, Z0
+	VADDPS    Z13, Z1, Z1
+	VADDPS    Z14, Z2, Z2
+	VADDPS    Z15, Z3, Z3
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -606,7 +774,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z4
 	VPMOVD2M  Z4, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -617,9 +785,9 @@ skip9:
 	VMOVUPS.Z 192(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
@@ -630,9 +798,9 @@ skip10:
 	VMOVUPS.Z 192(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -643,9 +811,9 @@ skip11:
 	VMOVUPS.Z 192(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -657,7 +825,7 @@ skip12:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -720,58 +888,67 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+64, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z2
-	VBROADCASTSS (BX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS (DX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z1
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      64(CX), Z2
-	VBROADCASTSS 4(BX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS 4(DX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         $+128, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Z4
+	VBROADCASTSS (BX)(DI*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (DX)(DI*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	INCQ         DI
+	ADDQ         $+64, CX
+	VMOVUPS      (R10), Z4
+	VBROADCASTSS (BX)(R9*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (DX)(R9*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	INCQ         R9
+	ADDQ         $+64, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z2
-	VBROADCASTSS (BX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z0
-	VBROADCASTSS (DX)(R9*4), Z3
-	VFMADD231PS  Z2, Z3, Z1
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Z4
+	VBROADCASTSS (BX)(R9*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (DX)(R9*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	INCQ         R9
+	ADDQ         $+64, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R8
-	CMPQ      R8, Product_Segments+0(AX)
+	MOVQ      R10, CX
+	INCQ      SI
+	CMPQ      SI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      SI, Product_Ahead+0(AX)
+	VADDPS    Z2, Z0, Z0
+	VADDPS    Z3, Z1, Z1
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -780,7 +957,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z2
 	VPMOVD2M  Z2, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -793,17 +970,17 @@ skip9:
 	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z0, Z0
 	VADDPS    Z2, Z1, Z1
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -816,9 +993,9 @@ skip11:
 	VMOVUPS.Z (DX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z2
 	VMAXPS       Z0, Z2, Z0
 	VMAXPS       Z1, Z2, Z1
@@ -826,7 +1003,7 @@ skip12:
 	VMINPS       Z0, Z2, Z0
 	VMINPS       Z1, Z2, Z1
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -894,67 +1071,80 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+128, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VBROADCASTSS (BX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z0
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (DX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      128(CX), Z4
-	VMOVUPS      192(CX), Z5
-	VBROADCASTSS 4(BX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z0
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS 4(DX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         $+256, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Z8
+	VMOVUPS      64(CX), Z9
+	VBROADCASTSS (BX)(DI*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (DX)(DI*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	INCQ         DI
+	ADDQ         $+128, CX
+	VMOVUPS      (R10), Z8
+	VMOVUPS      64(R10), Z9
+	VBROADCASTSS (BX)(R9*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (DX)(R9*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	INCQ         R9
+	ADDQ         $+128, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z4
-	VMOVUPS      64(CX), Z5
-	VBROADCASTSS (BX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z0
-	VFMADD231PS  Z5, Z6, Z1
-	VBROADCASTSS (DX)(R9*4), Z6
-	VFMADD231PS  Z4, Z6, Z2
-	VFMADD231PS  Z5, Z6, Z3
-	ADDQ         $+128, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Z8
+	VMOVUPS      64(R10), Z9
+	VBROADCASTSS (BX)(R9*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (DX)(R9*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	INCQ         R9
+	ADDQ         $+128, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R8
-	CMPQ      R8, Product_Segments+0(AX)
+	MOVQ      R10, CX
+	INCQ      SI
+	CMPQ      SI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      SI, Product_Ahead+0(AX)
+	VADDPS    Z4, Z0, Z0
+	VADDPS    Z5, Z1, Z1
+	VADDPS    Z6, Z2, Z2
+	VADDPS    Z7, Z3, Z3
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -963,7 +1153,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z4
 	VPMOVD2M  Z4, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -978,9 +1168,9 @@ skip9:
 	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z4
 	VADDPS    Z4, Z0, Z0
@@ -989,9 +1179,9 @@ skip10:
 	VADDPS    Z4, Z1, Z1
 	VADDPS    Z4, Z3, Z3
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1006,9 +1196,9 @@ skip11:
 	VMOVUPS.Z 64(DX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -1020,7 +1210,7 @@ skip12:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1094,76 +1284,93 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+192, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VMOVUPS      128(CX), Z8
-	VBROADCASTSS (BX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z0
-	VFMADD231PS  Z7, Z9, Z1
-	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS (DX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z3
-	VFMADD231PS  Z7, Z9, Z4
-	VFMADD231PS  Z8, Z9, Z5
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      192(CX), Z6
-	VMOVUPS      256(CX), Z7
-	VMOVUPS      320(CX), Z8
-	VBROADCASTSS 4(BX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z0
-	VFMADD231PS  Z7, Z9, Z1
-	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS 4(DX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z3
-	VFMADD231PS  Z7, Z9, Z4
-	VFMADD231PS  Z8, Z9, Z5
-	ADDQ         $+384, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VMOVUPS      128(CX), Z14
+	VBROADCASTSS (BX)(DI*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (DX)(DI*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	INCQ         DI
+	ADDQ         $+192, CX
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VBROADCASTSS (BX)(R9*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (DX)(R9*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	INCQ         R9
+	ADDQ         $+192, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VMOVUPS      128(CX), Z8
-	VBROADCASTSS (BX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z0
-	VFMADD231PS  Z7, Z9, Z1
-	VFMADD231PS  Z8, Z9, Z2
-	VBROADCASTSS (DX)(R9*4), Z9
-	VFMADD231PS  Z6, Z9, Z3
-	VFMADD231PS  Z7, Z9, Z4
-	VFMADD231PS  Z8, Z9, Z5
-	ADDQ         $+192, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Z12
+	VMOVUPS      64(R10), Z13
+	VMOVUPS      128(R10), Z14
+	VBROADCASTSS (BX)(R9*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (DX)(R9*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	INCQ         R9
+	ADDQ         $+192, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R8
-	CMPQ      R8, Product_Segments+0(AX)
+	MOVQ      R10, CX
+	INCQ      SI
+	CMPQ      SI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      SI, Product_Ahead+0(AX)
+	VADDPS    Z6, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z8, Z2, Z2
+	VADDPS    Z9, Z3, Z3
+	VADDPS    Z10, Z4, Z4
+	VADDPS    Z11, Z5, Z5
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -1172,7 +1379,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z6
 	VPMOVD2M  Z6, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1189,9 +1396,9 @@ skip9:
 	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
@@ -1203,9 +1410,9 @@ skip10:
 	VADDPS    Z6, Z2, Z2
 	VADDPS    Z6, Z5, Z5
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1222,9 +1429,9 @@ skip11:
 	VMOVUPS.Z 128(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z6
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -1240,7 +1447,7 @@ skip12:
 	VMINPS       Z4, Z6, Z4
 	VMINPS       Z5, Z6, Z5
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1320,85 +1527,106 @@ skip3:
 	MOVQ   8(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), SI
-	MOVQ Product_aheadStep+0(AX), DI
-	XORQ R8, R8
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   Product_B+0(AX), CX
+	XORQ   SI, SI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R9
-	MOVQ Product_Depth+0(AX), R10
-	MOVQ (R9)(R8*8), R9
-	LEAQ -1(R9)(R10*1), R10
-	CMPQ R9, R10
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), DI
+	MOVQ   Product_Depth+0(AX), R8
+	MOVQ   (DI)(SI*8), DI
+	SHRQ   $0x01, R8
+	LEAQ   (DI)(R8*1), R9
+	IMUL3Q $+256, R8, R10
+	ADDQ   CX, R10
+	TESTQ  R8, R8
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VMOVUPS      128(CX), Z10
-	VMOVUPS      192(CX), Z11
-	VBROADCASTSS (BX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z0
-	VFMADD231PS  Z9, Z12, Z1
-	VFMADD231PS  Z10, Z12, Z2
-	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (DX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z4
-	VFMADD231PS  Z9, Z12, Z5
-	VFMADD231PS  Z10, Z12, Z6
-	VFMADD231PS  Z11, Z12, Z7
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      256(CX), Z8
-	VMOVUPS      320(CX), Z9
-	VMOVUPS      384(CX), Z10
-	VMOVUPS      448(CX), Z11
-	VBROADCASTSS 4(BX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z0
-	VFMADD231PS  Z9, Z12, Z1
-	VFMADD231PS  Z10, Z12, Z2
-	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS 4(DX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z4
-	VFMADD231PS  Z9, Z12, Z5
-	VFMADD231PS  Z10, Z12, Z6
-	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         $+512, CX
-	ADDQ         $+2, R9
-	CMPQ         R9, R10
-	JLT          depth8
+	VMOVUPS      (CX), Z16
+	VMOVUPS      64(CX), Z17
+	VMOVUPS      128(CX), Z18
+	VMOVUPS      192(CX), Z19
+	VBROADCASTSS (BX)(DI*4), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (DX)(DI*4), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	INCQ         DI
+	ADDQ         $+256, CX
+	VMOVUPS      (R10), Z16
+	VMOVUPS      64(R10), Z17
+	VMOVUPS      128(R10), Z18
+	VMOVUPS      192(R10), Z19
+	VBROADCASTSS (BX)(R9*4), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (DX)(R9*4), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	INCQ         R9
+	ADDQ         $+256, R10
+	DECQ         R8
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (SI)
-	ADDQ         DI, SI
-	VMOVUPS      (CX), Z8
-	VMOVUPS      64(CX), Z9
-	VMOVUPS      128(CX), Z10
-	VMOVUPS      192(CX), Z11
-	VBROADCASTSS (BX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z0
-	VFMADD231PS  Z9, Z12, Z1
-	VFMADD231PS  Z10, Z12, Z2
-	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (DX)(R9*4), Z12
-	VFMADD231PS  Z8, Z12, Z4
-	VFMADD231PS  Z9, Z12, Z5
-	VFMADD231PS  Z10, Z12, Z6
-	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         $+256, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R10), Z16
+	VMOVUPS      64(R10), Z17
+	VMOVUPS      128(R10), Z18
+	VMOVUPS      192(R10), Z19
+	VBROADCASTSS (BX)(R9*4), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (DX)(R9*4), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	INCQ         R9
+	ADDQ         $+256, R10
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R8
-	CMPQ      R8, Product_Segments+0(AX)
+	MOVQ      R10, CX
+	INCQ      SI
+	CMPQ      SI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      SI, Product_Ahead+0(AX)
+	VADDPS    Z8, Z0, Z0
+	VADDPS    Z9, Z1, Z1
+	VADDPS    Z10, Z2, Z2
+	VADDPS    Z11, Z3, Z3
+	VADDPS    Z12, Z4, Z4
+	VADDPS    Z13, Z5, Z5
+	VADDPS    Z14, Z6, Z6
+	VADDPS    Z15, Z7, Z7
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -1407,7 +1635,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z8
 	VPMOVD2M  Z8, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1426,9 +1654,9 @@ skip9:
 	VMOVUPS.Z 192(DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z8
 	VADDPS    Z8, Z0, Z0
@@ -1443,9 +1671,9 @@ skip10:
 	VADDPS    Z8, Z3, Z3
 	VADDPS    Z8, Z7, Z7
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1464,9 +1692,9 @@ skip11:
 	VMOVUPS.Z 192(DX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -1486,7 +1714,7 @@ skip12:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1559,65 +1787,76 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+64, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z3
-	VBROADCASTSS (BX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z0
-	VBROADCASTSS (SI)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z1
-	VBROADCASTSS (DX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z2
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      64(CX), Z3
-	VBROADCASTSS 4(BX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z0
-	VBROADCASTSS 4(SI)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z1
-	VBROADCASTSS 4(DX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z2
-	ADDQ         $+128, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Z6
+	VBROADCASTSS (BX)(R8*4), Z7
+	VFMADD231PS  Z6, Z7, Z0
+	VBROADCASTSS (SI)(R8*4), Z7
+	VFMADD231PS  Z6, Z7, Z1
+	VBROADCASTSS (DX)(R8*4), Z7
+	VFMADD231PS  Z6, Z7, Z2
+	INCQ         R8
+	ADDQ         $+64, CX
+	VMOVUPS      (R11), Z6
+	VBROADCASTSS (BX)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (SI)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (DX)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	INCQ         R10
+	ADDQ         $+64, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z3
-	VBROADCASTSS (BX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z0
-	VBROADCASTSS (SI)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z1
-	VBROADCASTSS (DX)(R10*4), Z4
-	VFMADD231PS  Z3, Z4, Z2
-	ADDQ         $+64, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Z6
+	VBROADCASTSS (BX)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z3
+	VBROADCASTSS (SI)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z4
+	VBROADCASTSS (DX)(R10*4), Z7
+	VFMADD231PS  Z6, Z7, Z5
+	INCQ         R10
+	ADDQ         $+64, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R9
-	CMPQ      R9, Product_Segments+0(AX)
+	MOVQ      R11, CX
+	INCQ      DI
+	CMPQ      DI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DI, Product_Ahead+0(AX)
+	VADDPS    Z3, Z0, Z0
+	VADDPS    Z4, Z1, Z1
+	VADDPS    Z5, Z2, Z2
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -1626,7 +1865,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z3
 	VPMOVD2M  Z3, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1642,18 +1881,18 @@ skip9:
 	VMOVUPS.Z (DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS.Z (DX), K1, Z3
 	VADDPS    Z3, Z0, Z0
 	VADDPS    Z3, Z1, Z1
 	VADDPS    Z3, Z2, Z2
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1669,9 +1908,9 @@ skip11:
 	VMOVUPS.Z (DX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z3
 	VMAXPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -1681,7 +1920,7 @@ skip12:
 	VMINPS       Z1, Z3, Z1
 	VMINPS       Z2, Z3, Z2
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1755,77 +1994,94 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+128, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VBROADCASTSS (BX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z0
-	VFMADD231PS  Z7, Z8, Z1
-	VBROADCASTSS (SI)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	VBROADCASTSS (DX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z4
-	VFMADD231PS  Z7, Z8, Z5
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      128(CX), Z6
-	VMOVUPS      192(CX), Z7
-	VBROADCASTSS 4(BX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z0
-	VFMADD231PS  Z7, Z8, Z1
-	VBROADCASTSS 4(SI)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	VBROADCASTSS 4(DX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z4
-	VFMADD231PS  Z7, Z8, Z5
-	ADDQ         $+256, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Z12
+	VMOVUPS      64(CX), Z13
+	VBROADCASTSS (BX)(R8*4), Z14
+	VFMADD231PS  Z12, Z14, Z0
+	VFMADD231PS  Z13, Z14, Z1
+	VBROADCASTSS (SI)(R8*4), Z14
+	VFMADD231PS  Z12, Z14, Z2
+	VFMADD231PS  Z13, Z14, Z3
+	VBROADCASTSS (DX)(R8*4), Z14
+	VFMADD231PS  Z12, Z14, Z4
+	VFMADD231PS  Z13, Z14, Z5
+	INCQ         R8
+	ADDQ         $+128, CX
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VBROADCASTSS (BX)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (SI)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (DX)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	INCQ         R10
+	ADDQ         $+128, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z6
-	VMOVUPS      64(CX), Z7
-	VBROADCASTSS (BX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z0
-	VFMADD231PS  Z7, Z8, Z1
-	VBROADCASTSS (SI)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z2
-	VFMADD231PS  Z7, Z8, Z3
-	VBROADCASTSS (DX)(R10*4), Z8
-	VFMADD231PS  Z6, Z8, Z4
-	VFMADD231PS  Z7, Z8, Z5
-	ADDQ         $+128, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Z12
+	VMOVUPS      64(R11), Z13
+	VBROADCASTSS (BX)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z6
+	VFMADD231PS  Z13, Z14, Z7
+	VBROADCASTSS (SI)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z8
+	VFMADD231PS  Z13, Z14, Z9
+	VBROADCASTSS (DX)(R10*4), Z14
+	VFMADD231PS  Z12, Z14, Z10
+	VFMADD231PS  Z13, Z14, Z11
+	INCQ         R10
+	ADDQ         $+128, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R9
-	CMPQ      R9, Product_Segments+0(AX)
+	MOVQ      R11, CX
+	INCQ      DI
+	CMPQ      DI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DI, Product_Ahead+0(AX)
+	VADDPS    Z6, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z8, Z2, Z2
+	VADDPS    Z9, Z3, Z3
+	VADDPS    Z10, Z4, Z4
+	VADDPS    Z11, Z5, Z5
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -1834,7 +2090,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z6
 	VPMOVD2M  Z6, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1853,9 +2109,9 @@ skip9:
 	VMOVUPS.Z 64(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z6
 	VADDPS    Z6, Z0, Z0
@@ -1866,9 +2122,9 @@ skip10:
 	VADDPS    Z6, Z3, Z3
 	VADDPS    Z6, Z5, Z5
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -1887,9 +2143,9 @@ skip11:
 	VMOVUPS.Z 64(DX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z6
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -1905,7 +2161,7 @@ skip12:
 	VMINPS       Z4, Z6, Z4
 	VMINPS       Z5, Z6, Z5
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -1987,89 +2243,112 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+192, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z9
-	VMOVUPS      64(CX), Z10
-	VMOVUPS      128(CX), Z11
-	VBROADCASTSS (BX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z0
-	VFMADD231PS  Z10, Z12, Z1
-	VFMADD231PS  Z11, Z12, Z2
-	VBROADCASTSS (SI)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z3
-	VFMADD231PS  Z10, Z12, Z4
-	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS (DX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z6
-	VFMADD231PS  Z10, Z12, Z7
-	VFMADD231PS  Z11, Z12, Z8
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      192(CX), Z9
-	VMOVUPS      256(CX), Z10
-	VMOVUPS      320(CX), Z11
-	VBROADCASTSS 4(BX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z0
-	VFMADD231PS  Z10, Z12, Z1
-	VFMADD231PS  Z11, Z12, Z2
-	VBROADCASTSS 4(SI)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z3
-	VFMADD231PS  Z10, Z12, Z4
-	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS 4(DX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z6
-	VFMADD231PS  Z10, Z12, Z7
-	VFMADD231PS  Z11, Z12, Z8
-	ADDQ         $+384, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Z18
+	VMOVUPS      64(CX), Z19
+	VMOVUPS      128(CX), Z20
+	VBROADCASTSS (BX)(R8*4), Z21
+	VFMADD231PS  Z18, Z21, Z0
+	VFMADD231PS  Z19, Z21, Z1
+	VFMADD231PS  Z20, Z21, Z2
+	VBROADCASTSS (SI)(R8*4), Z21
+	VFMADD231PS  Z18, Z21, Z3
+	VFMADD231PS  Z19, Z21, Z4
+	VFMADD231PS  Z20, Z21, Z5
+	VBROADCASTSS (DX)(R8*4), Z21
+	VFMADD231PS  Z18, Z21, Z6
+	VFMADD231PS  Z19, Z21, Z7
+	VFMADD231PS  Z20, Z21, Z8
+	INCQ         R8
+	ADDQ         $+192, CX
+	VMOVUPS      (R11), Z18
+	VMOVUPS      64(R11), Z19
+	VMOVUPS      128(R11), Z20
+	VBROADCASTSS (BX)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (SI)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (DX)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	INCQ         R10
+	ADDQ         $+192, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z9
-	VMOVUPS      64(CX), Z10
-	VMOVUPS      128(CX), Z11
-	VBROADCASTSS (BX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z0
-	VFMADD231PS  Z10, Z12, Z1
-	VFMADD231PS  Z11, Z12, Z2
-	VBROADCASTSS (SI)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z3
-	VFMADD231PS  Z10, Z12, Z4
-	VFMADD231PS  Z11, Z12, Z5
-	VBROADCASTSS (DX)(R10*4), Z12
-	VFMADD231PS  Z9, Z12, Z6
-	VFMADD231PS  Z10, Z12, Z7
-	VFMADD231PS  Z11, Z12, Z8
-	ADDQ         $+192, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Z18
+	VMOVUPS      64(R11), Z19
+	VMOVUPS      128(R11), Z20
+	VBROADCASTSS (BX)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z9
+	VFMADD231PS  Z19, Z21, Z10
+	VFMADD231PS  Z20, Z21, Z11
+	VBROADCASTSS (SI)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z12
+	VFMADD231PS  Z19, Z21, Z13
+	VFMADD231PS  Z20, Z21, Z14
+	VBROADCASTSS (DX)(R10*4), Z21
+	VFMADD231PS  Z18, Z21, Z15
+	VFMADD231PS  Z19, Z21, Z16
+	VFMADD231PS  Z20, Z21, Z17
+	INCQ         R10
+	ADDQ         $+192, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R9
-	CMPQ      R9, Product_Segments+0(AX)
+	MOVQ      R11, CX
+	INCQ      DI
+	CMPQ      DI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DI, Product_Ahead+0(AX)
+	VADDPS    Z9, Z0, Z0
+	VADDPS    Z10, Z1, Z1
+	VADDPS    Z11, Z2, Z2
+	VADDPS    Z12, Z3, Z3
+	VADDPS    Z13, Z4, Z4
+	VADDPS    Z14, Z5, Z5
+	VADDPS    Z15, Z6, Z6
+	VADDPS    Z16, Z7, Z7
+	VADDPS    Z17, Z8, Z8
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -2078,7 +2357,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z9
 	VPMOVD2M  Z9, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -2100,9 +2379,9 @@ skip9:
 	VMOVUPS.Z 128(DX), K1, Z9
 	VADDPS    Z9, Z8, Z8
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z9
 	VADDPS    Z9, Z0, Z0
@@ -2117,9 +2396,9 @@ skip10:
 	VADDPS    Z9, Z5, Z5
 	VADDPS    Z9, Z8, Z8
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -2141,9 +2420,9 @@ skip11:
 	VMOVUPS.Z 128(DX), K1, Z9
 	VADDPS    Z9, Z8, Z8
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z9
 	VMAXPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z9, Z1
@@ -2165,7 +2444,7 @@ skip12:
 	VMINPS       Z7, Z9, Z7
 	VMINPS       Z8, Z9, Z8
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -2255,101 +2534,130 @@ skip3:
 	MOVQ   16(DX)(CX*8), DX
 
 skip5:
-	MOVQ Product_A+0(AX), CX
-	LEAQ (CX)(BX*4), BX
-	LEAQ (CX)(SI*4), SI
-	LEAQ (CX)(DX*4), DX
-	MOVQ Product_B+0(AX), CX
-	MOVQ Product_Ahead+0(AX), DI
-	MOVQ Product_aheadStep+0(AX), R8
-	XORQ R9, R9
+	MOVQ   Product_A+0(AX), CX
+	LEAQ   (CX)(BX*4), BX
+	LEAQ   (CX)(SI*4), SI
+	LEAQ   (CX)(DX*4), DX
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   Product_B+0(AX), CX
+	XORQ   DI, DI
 
 segment6:
-	MOVQ Product_SegmentOffsets+0(AX), R10
-	MOVQ Product_Depth+0(AX), R11
-	MOVQ (R10)(R9*8), R10
-	LEAQ -1(R10)(R11*1), R11
-	CMPQ R10, R11
-	JGE  skip7
+	MOVQ   Product_SegmentOffsets+0(AX), R8
+	MOVQ   Product_Depth+0(AX), R9
+	MOVQ   (R8)(DI*8), R8
+	SHRQ   $0x01, R9
+	LEAQ   (R8)(R9*1), R10
+	IMUL3Q $+256, R9, R11
+	ADDQ   CX, R11
+	TESTQ  R9, R9
+	JEQ    skip7
 
 depth8:
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VMOVUPS      192(CX), Z15
-	VBROADCASTSS (BX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z0
-	VFMADD231PS  Z13, Z16, Z1
-	VFMADD231PS  Z14, Z16, Z2
-	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (SI)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z4
-	VFMADD231PS  Z13, Z16, Z5
-	VFMADD231PS  Z14, Z16, Z6
-	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (DX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z8
-	VFMADD231PS  Z13, Z16, Z9
-	VFMADD231PS  Z14, Z16, Z10
-	VFMADD231PS  Z15, Z16, Z11
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      256(CX), Z12
-	VMOVUPS      320(CX), Z13
-	VMOVUPS      384(CX), Z14
-	VMOVUPS      448(CX), Z15
-	VBROADCASTSS 4(BX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z0
-	VFMADD231PS  Z13, Z16, Z1
-	VFMADD231PS  Z14, Z16, Z2
-	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS 4(SI)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z4
-	VFMADD231PS  Z13, Z16, Z5
-	VFMADD231PS  Z14, Z16, Z6
-	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS 4(DX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z8
-	VFMADD231PS  Z13, Z16, Z9
-	VFMADD231PS  Z14, Z16, Z10
-	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         $+512, CX
-	ADDQ         $+2, R10
-	CMPQ         R10, R11
-	JLT          depth8
+	VMOVUPS      (CX), Z24
+	VMOVUPS      64(CX), Z25
+	VMOVUPS      128(CX), Z26
+	VMOVUPS      192(CX), Z27
+	VBROADCASTSS (BX)(R8*4), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (SI)(R8*4), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (DX)(R8*4), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	INCQ         R8
+	ADDQ         $+256, CX
+	VMOVUPS      (R11), Z24
+	VMOVUPS      64(R11), Z25
+	VMOVUPS      128(R11), Z26
+	VMOVUPS      192(R11), Z27
+	VBROADCASTSS (BX)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (SI)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (DX)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	INCQ         R10
+	ADDQ         $+256, R11
+	DECQ         R9
+	JNE          depth8
 
 skip7:
-	JGT          skip9
-	PREFETCHT1   (DI)
-	ADDQ         R8, DI
-	VMOVUPS      (CX), Z12
-	VMOVUPS      64(CX), Z13
-	VMOVUPS      128(CX), Z14
-	VMOVUPS      192(CX), Z15
-	VBROADCASTSS (BX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z0
-	VFMADD231PS  Z13, Z16, Z1
-	VFMADD231PS  Z14, Z16, Z2
-	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (SI)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z4
-	VFMADD231PS  Z13, Z16, Z5
-	VFMADD231PS  Z14, Z16, Z6
-	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (DX)(R10*4), Z16
-	VFMADD231PS  Z12, Z16, Z8
-	VFMADD231PS  Z13, Z16, Z9
-	VFMADD231PS  Z14, Z16, Z10
-	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         $+256, CX
+	MOVQ  Product_Depth+0(AX), CX
+	ANDQ  $+1, CX
+	TESTQ CX, CX
+	JEQ   skip9
+
+depth10:
+	VMOVUPS      (R11), Z24
+	VMOVUPS      64(R11), Z25
+	VMOVUPS      128(R11), Z26
+	VMOVUPS      192(R11), Z27
+	VBROADCASTSS (BX)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (SI)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (DX)(R10*4), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	INCQ         R10
+	ADDQ         $+256, R11
+	DECQ         CX
+	JNE          depth10
 
 skip9:
-	INCQ      R9
-	CMPQ      R9, Product_Segments+0(AX)
+	MOVQ      R11, CX
+	INCQ      DI
+	CMPQ      DI, Product_Segments+0(AX)
 	JLT       segment6
-	MOVQ      DI, Product_Ahead+0(AX)
+	VADDPS    Z12, Z0, Z0
+	VADDPS    Z13, Z1, Z1
+	VADDPS    Z14, Z2, Z2
+	VADDPS    Z15, Z3, Z3
+	VADDPS    Z16, Z4, Z4
+	VADDPS    Z17, Z5, Z5
+	VADDPS    Z18, Z6, Z6
+	VADDPS    Z19, Z7, Z7
+	VADDPS    Z20, Z8, Z8
+	VADDPS    Z21, Z9, Z9
+	VADDPS    Z22, Z10, Z10
+	VADDPS    Z23, Z11, Z11
 	MOVQ      Product_row+0(AX), CX
 	MOVQ      Product_tail+0(AX), DX
 	NEGQ      DX
@@ -2358,7 +2666,7 @@ skip9:
 	VMOVUPS   (BX)(DX*4), Z12
 	VPMOVD2M  Z12, K1
 	CMPB      Product_Accumulate+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_OutStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -2383,9 +2691,9 @@ skip9:
 	VMOVUPS.Z 192(DX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip10:
+skip11:
 	CMPQ      Product_Finish+Finish_Bias+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Product_Finish+Finish_Bias+0(AX), DX
 	VMOVUPS   (DX), Z12
 	VADDPS    Z12, Z0, Z0
@@ -2404,9 +2712,9 @@ skip10:
 	VADDPS    Z12, Z7, Z7
 	VADDPS    Z12, Z11, Z11
 
-skip11:
+skip12:
 	CMPQ      Product_Finish+Finish_Residual+0(AX), $0x00
-	JEQ       skip12
+	JEQ       skip13
 	MOVQ      CX, DX
 	IMULQ     Product_Finish+Finish_ResidualStride+0(AX), DX
 	SHLQ      $0x02, DX
@@ -2431,9 +2739,9 @@ skip11:
 	VMOVUPS.Z 192(DX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip12:
+skip13:
 	CMPB         Product_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip13
+	JEQ          skip14
 	VBROADCASTSS Product_Finish+Finish_Low+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -2461,7 +2769,7 @@ skip12:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip13:
+skip14:
 	IMULQ   Product_Finish+Finish_OutStride+0(AX), CX
 	SHLQ    $0x02, CX
 	ADDQ    Product_Finish+Finish_Out+0(AX), CX
@@ -6308,35 +6616,74 @@ TEXT ·avx512Convert(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z0
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z0
-
-skip4:
-	VMOVUPS Z0, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z0
-
-skip6:
-	VMOVUPS Z0, K1, (CX)(R8*1)
+	VMOVUPS 64(BX)(R8*1), Z1
+	VMOVUPS 128(BX)(R8*1), Z2
+	VMOVUPS 192(BX)(R8*1), Z3
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
+
+done4:
+	VMOVUPS Z0, (CX)(R8*1)
+	VMOVUPS Z1, 64(CX)(R8*1)
+	VMOVUPS Z2, 128(CX)(R8*1)
+	VMOVUPS Z3, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z0
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z0
+
+done8:
+	VMOVUPS Z0, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
+
+skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z0
+
+done11:
+	VMOVUPS Z0, K1, (CX)(R8*1)
+
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6364,37 +6711,80 @@ TEXT ·avx512Abs(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z1
+	VMOVUPS 64(BX)(R8*1), Z2
+	VMOVUPS 128(BX)(R8*1), Z3
+	VMOVUPS 192(BX)(R8*1), Z4
+	JMP     done4
 
-skip4:
-	VANDPS  Z0, Z1, Z2
-	VMOVUPS Z2, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
+
+done4:
+	VANDPS  Z0, Z1, Z1
+	VANDPS  Z0, Z2, Z2
+	VANDPS  Z0, Z3, Z3
+	VANDPS  Z0, Z4, Z4
+	VMOVUPS Z1, (CX)(R8*1)
+	VMOVUPS Z2, 64(CX)(R8*1)
+	VMOVUPS Z3, 128(CX)(R8*1)
+	VMOVUPS Z4, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z1
+
+done8:
+	VANDPS  Z0, Z1, Z1
+	VMOVUPS Z1, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z1
+
+done11:
 	VANDPS  Z0, Z1, Z1
 	VMOVUPS Z1, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6422,37 +6812,80 @@ TEXT ·avx512Neg(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z1
+	VMOVUPS 64(BX)(R8*1), Z2
+	VMOVUPS 128(BX)(R8*1), Z3
+	VMOVUPS 192(BX)(R8*1), Z4
+	JMP     done4
 
-skip4:
-	VXORPS  Z0, Z1, Z2
-	VMOVUPS Z2, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
+
+done4:
+	VXORPS  Z0, Z1, Z1
+	VXORPS  Z0, Z2, Z2
+	VXORPS  Z0, Z3, Z3
+	VXORPS  Z0, Z4, Z4
+	VMOVUPS Z1, (CX)(R8*1)
+	VMOVUPS Z2, 64(CX)(R8*1)
+	VMOVUPS Z3, 128(CX)(R8*1)
+	VMOVUPS Z4, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z1
+
+done8:
+	VXORPS  Z0, Z1, Z1
+	VMOVUPS Z1, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z1
+
+done11:
 	VXORPS  Z0, Z1, Z1
 	VMOVUPS Z1, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6480,37 +6913,80 @@ TEXT ·avx512Relu(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z1
+	VMOVUPS 64(BX)(R8*1), Z2
+	VMOVUPS 128(BX)(R8*1), Z3
+	VMOVUPS 192(BX)(R8*1), Z4
+	JMP     done4
 
-skip4:
-	VMAXPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
+
+done4:
+	VMAXPS  Z1, Z0, Z1
+	VMAXPS  Z2, Z0, Z2
+	VMAXPS  Z3, Z0, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMOVUPS Z1, (CX)(R8*1)
+	VMOVUPS Z2, 64(CX)(R8*1)
+	VMOVUPS Z3, 128(CX)(R8*1)
+	VMOVUPS Z4, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z1
+
+done8:
+	VMAXPS  Z1, Z0, Z1
+	VMOVUPS Z1, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z1
+
+done11:
 	VMAXPS  Z1, Z0, Z1
 	VMOVUPS Z1, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6537,37 +7013,80 @@ TEXT ·avx512Floor(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z0
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z0
+	VMOVUPS 64(BX)(R8*1), Z1
+	VMOVUPS 128(BX)(R8*1), Z2
+	VMOVUPS 192(BX)(R8*1), Z3
+	JMP     done4
 
-skip4:
-	VRNDSCALEPS $0x09, Z0, Z1
-	VMOVUPS     Z1, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
+
+done4:
+	VRNDSCALEPS $0x09, Z0, Z0
+	VRNDSCALEPS $0x09, Z1, Z1
+	VRNDSCALEPS $0x09, Z2, Z2
+	VRNDSCALEPS $0x09, Z3, Z3
+	VMOVUPS     Z0, (CX)(R8*1)
+	VMOVUPS     Z1, 64(CX)(R8*1)
+	VMOVUPS     Z2, 128(CX)(R8*1)
+	VMOVUPS     Z3, 192(CX)(R8*1)
+	ADDQ        $+256, R8
+	LEAQ        256(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z0
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z0
+
+done8:
+	VRNDSCALEPS $0x09, Z0, Z0
+	VMOVUPS     Z0, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z0
+
+done11:
 	VRNDSCALEPS $0x09, Z0, Z0
 	VMOVUPS     Z0, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6594,37 +7113,80 @@ TEXT ·avx512Ceil(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z0
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z0
+	VMOVUPS 64(BX)(R8*1), Z1
+	VMOVUPS 128(BX)(R8*1), Z2
+	VMOVUPS 192(BX)(R8*1), Z3
+	JMP     done4
 
-skip4:
-	VRNDSCALEPS $0x0a, Z0, Z1
-	VMOVUPS     Z1, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
+
+done4:
+	VRNDSCALEPS $0x0a, Z0, Z0
+	VRNDSCALEPS $0x0a, Z1, Z1
+	VRNDSCALEPS $0x0a, Z2, Z2
+	VRNDSCALEPS $0x0a, Z3, Z3
+	VMOVUPS     Z0, (CX)(R8*1)
+	VMOVUPS     Z1, 64(CX)(R8*1)
+	VMOVUPS     Z2, 128(CX)(R8*1)
+	VMOVUPS     Z3, 192(CX)(R8*1)
+	ADDQ        $+256, R8
+	LEAQ        256(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z0
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z0
+
+done8:
+	VRNDSCALEPS $0x0a, Z0, Z0
+	VMOVUPS     Z0, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z0
+
+done11:
 	VRNDSCALEPS $0x0a, Z0, Z0
 	VMOVUPS     Z0, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6651,37 +7213,80 @@ TEXT ·avx512Round(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z0
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z0
+	VMOVUPS 64(BX)(R8*1), Z1
+	VMOVUPS 128(BX)(R8*1), Z2
+	VMOVUPS 192(BX)(R8*1), Z3
+	JMP     done4
 
-skip4:
-	VRNDSCALEPS $0x08, Z0, Z1
-	VMOVUPS     Z1, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
+
+done4:
+	VRNDSCALEPS $0x08, Z0, Z0
+	VRNDSCALEPS $0x08, Z1, Z1
+	VRNDSCALEPS $0x08, Z2, Z2
+	VRNDSCALEPS $0x08, Z3, Z3
+	VMOVUPS     Z0, (CX)(R8*1)
+	VMOVUPS     Z1, 64(CX)(R8*1)
+	VMOVUPS     Z2, 128(CX)(R8*1)
+	VMOVUPS     Z3, 192(CX)(R8*1)
+	ADDQ        $+256, R8
+	LEAQ        256(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z0
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z0
+
+done8:
+	VRNDSCALEPS $0x08, Z0, Z0
+	VMOVUPS     Z0, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z0
+
+done11:
 	VRNDSCALEPS $0x08, Z0, Z0
 	VMOVUPS     Z0, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6709,37 +7314,80 @@ TEXT ·avx512Recip(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z1
+	VMOVUPS 64(BX)(R8*1), Z2
+	VMOVUPS 128(BX)(R8*1), Z3
+	VMOVUPS 192(BX)(R8*1), Z4
+	JMP     done4
 
-skip4:
-	VDIVPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
+
+done4:
+	VDIVPS  Z1, Z0, Z1
+	VDIVPS  Z2, Z0, Z2
+	VDIVPS  Z3, Z0, Z3
+	VDIVPS  Z4, Z0, Z4
+	VMOVUPS Z1, (CX)(R8*1)
+	VMOVUPS Z2, 64(CX)(R8*1)
+	VMOVUPS Z3, 128(CX)(R8*1)
+	VMOVUPS Z4, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z1
+
+done8:
+	VDIVPS  Z1, Z0, Z1
+	VMOVUPS Z1, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z1
+
+done11:
 	VDIVPS  Z1, Z0, Z1
 	VMOVUPS Z1, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6766,37 +7414,80 @@ TEXT ·avx512Sqrt(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z0
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z0
+	VMOVUPS 64(BX)(R8*1), Z1
+	VMOVUPS 128(BX)(R8*1), Z2
+	VMOVUPS 192(BX)(R8*1), Z3
+	JMP     done4
 
-skip4:
-	VSQRTPS Z0, Z1
-	VMOVUPS Z1, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
+
+done4:
+	VSQRTPS Z0, Z0
+	VSQRTPS Z1, Z1
+	VSQRTPS Z2, Z2
+	VSQRTPS Z3, Z3
+	VMOVUPS Z0, (CX)(R8*1)
+	VMOVUPS Z1, 64(CX)(R8*1)
+	VMOVUPS Z2, 128(CX)(R8*1)
+	VMOVUPS Z3, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z0
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z0
+
+done8:
+	VSQRTPS Z0, Z0
+	VMOVUPS Z0, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z0
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z0
+
+done11:
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6833,46 +7524,124 @@ TEXT ·avx512Exp(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z10
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z10
+	VMOVUPS 64(BX)(R8*1), Z11
+	VMOVUPS 128(BX)(R8*1), Z12
+	JMP     done4
 
-skip4:
-	VMAXPS      Z10, Z0, Z11
+skip5:
+	VBROADCASTSS (BX), Z10
+	VMOVAPS      Z10, Z11
+	VMOVAPS      Z10, Z12
+
+done4:
+	VMAXPS      Z10, Z0, Z10
+	VMAXPS      Z11, Z0, Z11
+	VMAXPS      Z12, Z0, Z12
+	VMINPS      Z10, Z1, Z10
 	VMINPS      Z11, Z1, Z11
-	VMULPS      Z2, Z11, Z12
+	VMINPS      Z12, Z1, Z14
+	VMULPS      Z2, Z10, Z12
+	VMULPS      Z2, Z11, Z13
+	VMULPS      Z2, Z14, Z15
 	VRNDSCALEPS $0x09, Z12, Z12
-	VMOVAPS     Z12, Z13
-	VFMSUB231PS Z2, Z11, Z13
-	VFMADD231PS Z3, Z11, Z13
+	VRNDSCALEPS $0x09, Z13, Z13
+	VRNDSCALEPS $0x09, Z15, Z17
+	VMOVAPS     Z12, Z15
+	VMOVAPS     Z13, Z16
+	VMOVAPS     Z17, Z18
+	VFMSUB231PS Z2, Z10, Z15
+	VFMSUB231PS Z2, Z11, Z16
+	VFMSUB231PS Z2, Z14, Z18
+	VFMADD231PS Z3, Z10, Z15
+	VFMADD231PS Z3, Z11, Z16
+	VFMADD231PS Z3, Z14, Z18
+	VMOVAPS     Z4, Z10
 	VMOVAPS     Z4, Z11
-	VFMADD213PS Z5, Z13, Z11
-	VFMADD213PS Z6, Z13, Z11
-	VFMADD213PS Z7, Z13, Z11
-	VFMADD213PS Z8, Z13, Z11
-	VFMADD213PS Z9, Z13, Z11
-	VSCALEFPS   Z12, Z11, Z11
-	VMOVUPS     Z11, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+	VMOVAPS     Z4, Z14
+	VFMADD213PS Z5, Z15, Z10
+	VFMADD213PS Z5, Z16, Z11
+	VFMADD213PS Z5, Z18, Z14
+	VFMADD213PS Z6, Z15, Z10
+	VFMADD213PS Z6, Z16, Z11
+	VFMADD213PS Z6, Z18, Z14
+	VFMADD213PS Z7, Z15, Z10
+	VFMADD213PS Z7, Z16, Z11
+	VFMADD213PS Z7, Z18, Z14
+	VFMADD213PS Z8, Z15, Z10
+	VFMADD213PS Z8, Z16, Z11
+	VFMADD213PS Z8, Z18, Z14
+	VFMADD213PS Z9, Z15, Z10
+	VFMADD213PS Z9, Z16, Z11
+	VFMADD213PS Z9, Z18, Z14
+	VSCALEFPS   Z12, Z10, Z10
+	VSCALEFPS   Z13, Z11, Z11
+	VSCALEFPS   Z17, Z14, Z12
+	VMOVUPS     Z10, (CX)(R8*1)
+	VMOVUPS     Z11, 64(CX)(R8*1)
+	VMOVUPS     Z12, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z10
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z10
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z10
+
+done8:
+	VMAXPS      Z10, Z0, Z10
+	VMINPS      Z10, Z1, Z10
+	VMULPS      Z2, Z10, Z11
+	VRNDSCALEPS $0x09, Z11, Z11
+	VMOVAPS     Z11, Z12
+	VFMSUB231PS Z2, Z10, Z12
+	VFMADD231PS Z3, Z10, Z12
+	VMOVAPS     Z4, Z10
+	VFMADD213PS Z5, Z12, Z10
+	VFMADD213PS Z6, Z12, Z10
+	VFMADD213PS Z7, Z12, Z10
+	VFMADD213PS Z8, Z12, Z10
+	VFMADD213PS Z9, Z12, Z10
+	VSCALEFPS   Z11, Z10, Z10
+	VMOVUPS     Z10, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z10
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z10
+
+done11:
 	VMAXPS      Z10, Z0, Z10
 	VMINPS      Z10, Z1, Z10
 	VMULPS      Z2, Z10, Z11
@@ -6889,7 +7658,7 @@ skip6:
 	VSCALEFPS   Z11, Z10, Z10
 	VMOVUPS     Z10, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -6918,14 +7687,12 @@ TEXT ·avx512Log(SB), $0-8
 	VBROADCASTSS constants<>+96(SB), Z13
 	VBROADCASTSS constants<>+100(SB), Z14
 	VBROADCASTSS constants<>+104(SB), Z15
-	VBROADCASTSS constants<>+0(SB), Z16
-	VBROADCASTSS constants<>+108(SB), Z17
 	MOVQ         Elementwise_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
 	LEAQ         lanes<>+0(SB), DX
-	VMOVUPS      (DX)(CX*4), Z18
-	VPMOVD2M     Z18, K1
+	VMOVUPS      (DX)(CX*4), Z16
+	VPMOVD2M     Z16, K1
 	MOVQ         Elementwise_Out+0(AX), CX
 	MOVQ         Elementwise_OutStride+0(AX), DX
 	SHLQ         $0x02, DX
@@ -6934,95 +7701,194 @@ TEXT ·avx512Log(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z18
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R8*1), Z18
-
-skip4:
-	VCMPPS      $0x11, Z0, Z18, K2
-	VMULPS      Z1, Z18, Z19
-	VBLENDMPS   Z19, Z18, K2, Z19
-	VBLENDMPS   Z2, Z3, K2, Z20
-	VPSUBD      Z4, Z19, Z19
-	VPSRAD      $0x17, Z19, Z21
-	VCVTDQ2PS   Z21, Z21
-	VANDPS      Z5, Z19, Z19
-	VPADDD      Z4, Z19, Z19
-	VSUBPS      Z6, Z19, Z22
-	VADDPS      Z6, Z19, Z19
-	VDIVPS      Z19, Z22, Z19
-	VADDPS      Z20, Z21, Z20
-	VMULPS      Z19, Z19, Z21
-	VMOVAPS     Z8, Z22
-	VFMADD213PS Z9, Z21, Z22
-	VFMADD213PS Z10, Z21, Z22
-	VFMADD213PS Z11, Z21, Z22
-	VFMADD213PS Z12, Z21, Z22
-	VFMADD213PS Z13, Z21, Z22
-	VFMADD213PS Z14, Z21, Z22
-	VMULPS      Z22, Z19, Z19
-	VMOVAPS     Z19, Z19
-	VFMADD231PS Z7, Z20, Z19
-	VCMPPS      $0x11, Z15, Z18, K2
-	VBLENDMPS   Z19, Z18, K2, Z19
-	VCMPPS      $0x11, Z3, Z18, K2
-	VBLENDMPS   Z16, Z19, K2, Z19
-	VCMPPS      $0x00, Z3, Z18, K2
-	VBLENDMPS   Z17, Z19, K2, Z19
-	VMOVUPS     Z19, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z18
-
-skip6:
-	VCMPPS      $0x11, Z0, Z18, K2
-	VMULPS      Z1, Z18, Z19
-	VBLENDMPS   Z19, Z18, K2, Z19
-	VBLENDMPS   Z2, Z3, K2, Z20
-	VPSUBD      Z4, Z19, Z19
-	VPSRAD      $0x17, Z19, Z21
-	VCVTDQ2PS   Z21, Z21
-	VANDPS      Z5, Z19, Z19
-	VPADDD      Z4, Z19, Z19
-	VSUBPS      Z6, Z19, Z22
-	VADDPS      Z6, Z19, Z19
-	VDIVPS      Z19, Z22, Z19
-	VADDPS      Z20, Z21, Z20
-	VMULPS      Z19, Z19, Z21
-	VMOVAPS     Z8, Z22
-	VFMADD213PS Z9, Z21, Z22
-	VFMADD213PS Z10, Z21, Z22
-	VFMADD213PS Z11, Z21, Z22
-	VFMADD213PS Z12, Z21, Z22
-	VFMADD213PS Z13, Z21, Z22
-	VFMADD213PS Z14, Z21, Z22
-	VMULPS      Z22, Z19, Z19
-	VMOVAPS     Z19, Z19
-	VFMADD231PS Z7, Z20, Z19
-	VCMPPS      $0x11, Z15, Z18, K2
-	VBLENDMPS   Z19, Z18, K2, Z19
-	VCMPPS      $0x11, Z3, Z18, K2
-	VBLENDMPS   Z16, Z19, K2, Z19
-	VCMPPS      $0x00, Z3, Z18, K2
-	VBLENDMPS   Z17, Z19, K2, Z18
-	VMOVUPS     Z18, K1, (CX)(R8*1)
+	JNE     skip5
+	VMOVUPS (BX)(R8*1), Z16
+	VMOVUPS 64(BX)(R8*1), Z17
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Z16
+	VMOVAPS      Z16, Z17
+
+done4:
+	VCMPPS       $0x11, Z0, Z16, K2
+	VCMPPS       $0x11, Z0, Z17, K3
+	VMULPS       Z1, Z16, Z18
+	VMULPS       Z1, Z17, Z19
+	VBLENDMPS    Z18, Z16, K2, Z18
+	VBLENDMPS    Z19, Z17, K3, Z20
+	VBLENDMPS    Z2, Z3, K2, Z19
+	VBLENDMPS    Z2, Z3, K3, Z21
+	VPSUBD       Z4, Z18, Z18
+	VPSUBD       Z4, Z20, Z22
+	VPSRAD       $0x17, Z18, Z20
+	VPSRAD       $0x17, Z22, Z23
+	VCVTDQ2PS    Z20, Z20
+	VCVTDQ2PS    Z23, Z23
+	VANDPS       Z5, Z18, Z18
+	VANDPS       Z5, Z22, Z22
+	VPADDD       Z4, Z18, Z18
+	VPADDD       Z4, Z22, Z24
+	VSUBPS       Z6, Z18, Z22
+	VSUBPS       Z6, Z24, Z25
+	VADDPS       Z6, Z18, Z18
+	VADDPS       Z6, Z24, Z24
+	VDIVPS       Z18, Z22, Z18
+	VDIVPS       Z24, Z25, Z22
+	VADDPS       Z19, Z20, Z19
+	VADDPS       Z21, Z23, Z23
+	VMULPS       Z18, Z18, Z20
+	VMULPS       Z22, Z22, Z24
+	VMOVAPS      Z8, Z21
+	VMOVAPS      Z8, Z25
+	VFMADD213PS  Z9, Z20, Z21
+	VFMADD213PS  Z9, Z24, Z25
+	VFMADD213PS  Z10, Z20, Z21
+	VFMADD213PS  Z10, Z24, Z25
+	VFMADD213PS  Z11, Z20, Z21
+	VFMADD213PS  Z11, Z24, Z25
+	VFMADD213PS  Z12, Z20, Z21
+	VFMADD213PS  Z12, Z24, Z25
+	VFMADD213PS  Z13, Z20, Z21
+	VFMADD213PS  Z13, Z24, Z25
+	VFMADD213PS  Z14, Z20, Z21
+	VFMADD213PS  Z14, Z24, Z25
+	VMULPS       Z21, Z18, Z18
+	VMULPS       Z25, Z22, Z20
+	VMOVAPS      Z18, Z18
+	VMOVAPS      Z20, Z20
+	VFMADD231PS  Z7, Z19, Z18
+	VFMADD231PS  Z7, Z23, Z20
+	VCMPPS       $0x11, Z15, Z16, K2
+	VCMPPS       $0x11, Z15, Z17, K3
+	VBLENDMPS    Z18, Z16, K2, Z18
+	VBLENDMPS    Z20, Z17, K3, Z20
+	VCMPPS       $0x11, Z3, Z16, K2
+	VCMPPS       $0x11, Z3, Z17, K3
+	VBROADCASTSS constants<>+0(SB), Z19
+	VBLENDMPS    Z19, Z18, K2, Z18
+	VBLENDMPS    Z19, Z20, K3, Z19
+	VCMPPS       $0x00, Z3, Z16, K2
+	VCMPPS       $0x00, Z3, Z17, K3
+	VBROADCASTSS constants<>+108(SB), Z16
+	VBLENDMPS    Z16, Z18, K2, Z17
+	VBLENDMPS    Z16, Z19, K3, Z16
+	VMOVUPS      Z17, (CX)(R8*1)
+	VMOVUPS      Z16, 64(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z16
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z16
+
+done8:
+	VCMPPS       $0x11, Z0, Z16, K2
+	VMULPS       Z1, Z16, Z17
+	VBLENDMPS    Z17, Z16, K2, Z17
+	VBLENDMPS    Z2, Z3, K2, Z18
+	VPSUBD       Z4, Z17, Z17
+	VPSRAD       $0x17, Z17, Z19
+	VCVTDQ2PS    Z19, Z19
+	VANDPS       Z5, Z17, Z17
+	VPADDD       Z4, Z17, Z17
+	VSUBPS       Z6, Z17, Z20
+	VADDPS       Z6, Z17, Z17
+	VDIVPS       Z17, Z20, Z17
+	VADDPS       Z18, Z19, Z18
+	VMULPS       Z17, Z17, Z19
+	VMOVAPS      Z8, Z20
+	VFMADD213PS  Z9, Z19, Z20
+	VFMADD213PS  Z10, Z19, Z20
+	VFMADD213PS  Z11, Z19, Z20
+	VFMADD213PS  Z12, Z19, Z20
+	VFMADD213PS  Z13, Z19, Z20
+	VFMADD213PS  Z14, Z19, Z20
+	VMULPS       Z20, Z17, Z17
+	VMOVAPS      Z17, Z17
+	VFMADD231PS  Z7, Z18, Z17
+	VCMPPS       $0x11, Z15, Z16, K2
+	VBLENDMPS    Z17, Z16, K2, Z17
+	VCMPPS       $0x11, Z3, Z16, K2
+	VBROADCASTSS constants<>+0(SB), Z18
+	VBLENDMPS    Z18, Z17, K2, Z17
+	VCMPPS       $0x00, Z3, Z16, K2
+	VBROADCASTSS constants<>+108(SB), Z16
+	VBLENDMPS    Z16, Z17, K2, Z16
+	VMOVUPS      Z16, (CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z16
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z16
+
+done11:
+	VCMPPS       $0x11, Z0, Z16, K2
+	VMULPS       Z1, Z16, Z17
+	VBLENDMPS    Z17, Z16, K2, Z17
+	VBLENDMPS    Z2, Z3, K2, Z18
+	VPSUBD       Z4, Z17, Z17
+	VPSRAD       $0x17, Z17, Z19
+	VCVTDQ2PS    Z19, Z19
+	VANDPS       Z5, Z17, Z17
+	VPADDD       Z4, Z17, Z17
+	VSUBPS       Z6, Z17, Z20
+	VADDPS       Z6, Z17, Z17
+	VDIVPS       Z17, Z20, Z17
+	VADDPS       Z18, Z19, Z18
+	VMULPS       Z17, Z17, Z19
+	VMOVAPS      Z8, Z20
+	VFMADD213PS  Z9, Z19, Z20
+	VFMADD213PS  Z10, Z19, Z20
+	VFMADD213PS  Z11, Z19, Z20
+	VFMADD213PS  Z12, Z19, Z20
+	VFMADD213PS  Z13, Z19, Z20
+	VFMADD213PS  Z14, Z19, Z20
+	VMULPS       Z20, Z17, Z17
+	VMOVAPS      Z17, Z17
+	VFMADD231PS  Z7, Z18, Z17
+	VCMPPS       $0x11, Z15, Z16, K2
+	VBLENDMPS    Z17, Z16, K2, Z17
+	VCMPPS       $0x11, Z3, Z16, K2
+	VBROADCASTSS constants<>+0(SB), Z18
+	VBLENDMPS    Z18, Z17, K2, Z17
+	VCMPPS       $0x00, Z3, Z16, K2
+	VBROADCASTSS constants<>+108(SB), Z16
+	VBLENDMPS    Z16, Z17, K2, Z16
+	VMOVUPS      Z16, K1, (CX)(R8*1)
+
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7064,51 +7930,144 @@ TEXT ·avx512Erf(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z15
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z15
+	VMOVUPS 64(BX)(R8*1), Z16
+	VMOVUPS 128(BX)(R8*1), Z17
+	JMP     done4
 
-skip4:
-	VMAXPS      Z15, Z0, Z16
+skip5:
+	VBROADCASTSS (BX), Z15
+	VMOVAPS      Z15, Z16
+	VMOVAPS      Z15, Z17
+
+done4:
+	VMAXPS      Z15, Z0, Z15
+	VMAXPS      Z16, Z0, Z16
+	VMAXPS      Z17, Z0, Z17
+	VMINPS      Z15, Z1, Z15
 	VMINPS      Z16, Z1, Z16
-	VMULPS      Z16, Z16, Z17
+	VMINPS      Z17, Z1, Z21
+	VMULPS      Z15, Z15, Z17
+	VMULPS      Z16, Z16, Z19
+	VMULPS      Z21, Z21, Z22
 	VMOVAPS     Z2, Z18
+	VMOVAPS     Z2, Z20
+	VMOVAPS     Z2, Z23
 	VFMADD213PS Z3, Z17, Z18
+	VFMADD213PS Z3, Z19, Z20
+	VFMADD213PS Z3, Z22, Z23
 	VFMADD213PS Z4, Z17, Z18
+	VFMADD213PS Z4, Z19, Z20
+	VFMADD213PS Z4, Z22, Z23
 	VFMADD213PS Z5, Z17, Z18
+	VFMADD213PS Z5, Z19, Z20
+	VFMADD213PS Z5, Z22, Z23
 	VFMADD213PS Z6, Z17, Z18
+	VFMADD213PS Z6, Z19, Z20
+	VFMADD213PS Z6, Z22, Z23
 	VFMADD213PS Z7, Z17, Z18
-	VMULPS      Z18, Z16, Z16
+	VFMADD213PS Z7, Z19, Z20
+	VFMADD213PS Z7, Z22, Z23
+	VMULPS      Z18, Z15, Z15
+	VMULPS      Z20, Z16, Z16
+	VMULPS      Z23, Z21, Z21
 	VMOVAPS     Z8, Z18
+	VMOVAPS     Z8, Z20
+	VMOVAPS     Z8, Z23
 	VFMADD213PS Z9, Z17, Z18
+	VFMADD213PS Z9, Z19, Z20
+	VFMADD213PS Z9, Z22, Z23
 	VFMADD213PS Z10, Z17, Z18
+	VFMADD213PS Z10, Z19, Z20
+	VFMADD213PS Z10, Z22, Z23
 	VFMADD213PS Z11, Z17, Z18
+	VFMADD213PS Z11, Z19, Z20
+	VFMADD213PS Z11, Z22, Z23
 	VFMADD213PS Z12, Z17, Z18
+	VFMADD213PS Z12, Z19, Z20
+	VFMADD213PS Z12, Z22, Z23
 	VFMADD213PS Z13, Z17, Z18
-	VDIVPS      Z18, Z16, Z16
+	VFMADD213PS Z13, Z19, Z20
+	VFMADD213PS Z13, Z22, Z23
+	VDIVPS      Z18, Z15, Z15
+	VDIVPS      Z20, Z16, Z16
+	VDIVPS      Z23, Z21, Z17
+	VMAXPS      Z15, Z14, Z15
 	VMAXPS      Z16, Z14, Z16
+	VMAXPS      Z17, Z14, Z17
+	VMINPS      Z15, Z13, Z15
 	VMINPS      Z16, Z13, Z16
-	VMOVUPS     Z16, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+	VMINPS      Z17, Z13, Z17
+	VMOVUPS     Z15, (CX)(R8*1)
+	VMOVUPS     Z16, 64(CX)(R8*1)
+	VMOVUPS     Z17, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z15
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z15
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z15
+
+done8:
+	VMAXPS      Z15, Z0, Z15
+	VMINPS      Z15, Z1, Z15
+	VMULPS      Z15, Z15, Z16
+	VMOVAPS     Z2, Z17
+	VFMADD213PS Z3, Z16, Z17
+	VFMADD213PS Z4, Z16, Z17
+	VFMADD213PS Z5, Z16, Z17
+	VFMADD213PS Z6, Z16, Z17
+	VFMADD213PS Z7, Z16, Z17
+	VMULPS      Z17, Z15, Z15
+	VMOVAPS     Z8, Z17
+	VFMADD213PS Z9, Z16, Z17
+	VFMADD213PS Z10, Z16, Z17
+	VFMADD213PS Z11, Z16, Z17
+	VFMADD213PS Z12, Z16, Z17
+	VFMADD213PS Z13, Z16, Z17
+	VDIVPS      Z17, Z15, Z15
+	VMAXPS      Z15, Z14, Z15
+	VMINPS      Z15, Z13, Z15
+	VMOVUPS     Z15, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z15
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z15
+
+done11:
 	VMAXPS      Z15, Z0, Z15
 	VMINPS      Z15, Z1, Z15
 	VMULPS      Z15, Z15, Z16
@@ -7130,7 +8089,7 @@ skip6:
 	VMINPS      Z15, Z13, Z15
 	VMOVUPS     Z15, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7169,49 +8128,136 @@ TEXT ·avx512Tanh(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z12
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z12
+	VMOVUPS 64(BX)(R8*1), Z13
+	VMOVUPS 128(BX)(R8*1), Z14
+	JMP     done4
 
-skip4:
-	VMAXPS      Z12, Z0, Z13
+skip5:
+	VBROADCASTSS (BX), Z12
+	VMOVAPS      Z12, Z13
+	VMOVAPS      Z12, Z14
+
+done4:
+	VMAXPS      Z12, Z0, Z12
+	VMAXPS      Z13, Z0, Z13
+	VMAXPS      Z14, Z0, Z14
+	VMINPS      Z12, Z1, Z12
 	VMINPS      Z13, Z1, Z13
-	VMULPS      Z13, Z13, Z14
+	VMINPS      Z14, Z1, Z18
+	VMULPS      Z12, Z12, Z14
+	VMULPS      Z13, Z13, Z16
+	VMULPS      Z18, Z18, Z19
 	VMOVAPS     Z2, Z15
+	VMOVAPS     Z2, Z17
+	VMOVAPS     Z2, Z20
 	VFMADD213PS Z3, Z14, Z15
+	VFMADD213PS Z3, Z16, Z17
+	VFMADD213PS Z3, Z19, Z20
 	VFMADD213PS Z4, Z14, Z15
+	VFMADD213PS Z4, Z16, Z17
+	VFMADD213PS Z4, Z19, Z20
 	VFMADD213PS Z5, Z14, Z15
+	VFMADD213PS Z5, Z16, Z17
+	VFMADD213PS Z5, Z19, Z20
 	VFMADD213PS Z6, Z14, Z15
-	VMULPS      Z15, Z13, Z13
+	VFMADD213PS Z6, Z16, Z17
+	VFMADD213PS Z6, Z19, Z20
+	VMULPS      Z15, Z12, Z12
+	VMULPS      Z17, Z13, Z13
+	VMULPS      Z20, Z18, Z18
 	VMOVAPS     Z7, Z15
+	VMOVAPS     Z7, Z17
+	VMOVAPS     Z7, Z20
 	VFMADD213PS Z8, Z14, Z15
+	VFMADD213PS Z8, Z16, Z17
+	VFMADD213PS Z8, Z19, Z20
 	VFMADD213PS Z9, Z14, Z15
+	VFMADD213PS Z9, Z16, Z17
+	VFMADD213PS Z9, Z19, Z20
 	VFMADD213PS Z10, Z14, Z15
+	VFMADD213PS Z10, Z16, Z17
+	VFMADD213PS Z10, Z19, Z20
 	VFMADD213PS Z6, Z14, Z15
-	VDIVPS      Z15, Z13, Z13
+	VFMADD213PS Z6, Z16, Z17
+	VFMADD213PS Z6, Z19, Z20
+	VDIVPS      Z15, Z12, Z12
+	VDIVPS      Z17, Z13, Z13
+	VDIVPS      Z20, Z18, Z14
+	VMAXPS      Z12, Z11, Z12
 	VMAXPS      Z13, Z11, Z13
+	VMAXPS      Z14, Z11, Z14
+	VMINPS      Z12, Z6, Z12
 	VMINPS      Z13, Z6, Z13
-	VMOVUPS     Z13, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+	VMINPS      Z14, Z6, Z14
+	VMOVUPS     Z12, (CX)(R8*1)
+	VMOVUPS     Z13, 64(CX)(R8*1)
+	VMOVUPS     Z14, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z12
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z12
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z12
+
+done8:
+	VMAXPS      Z12, Z0, Z12
+	VMINPS      Z12, Z1, Z12
+	VMULPS      Z12, Z12, Z13
+	VMOVAPS     Z2, Z14
+	VFMADD213PS Z3, Z13, Z14
+	VFMADD213PS Z4, Z13, Z14
+	VFMADD213PS Z5, Z13, Z14
+	VFMADD213PS Z6, Z13, Z14
+	VMULPS      Z14, Z12, Z12
+	VMOVAPS     Z7, Z14
+	VFMADD213PS Z8, Z13, Z14
+	VFMADD213PS Z9, Z13, Z14
+	VFMADD213PS Z10, Z13, Z14
+	VFMADD213PS Z6, Z13, Z14
+	VDIVPS      Z14, Z12, Z12
+	VMAXPS      Z12, Z11, Z12
+	VMINPS      Z12, Z6, Z12
+	VMOVUPS     Z12, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z12
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z12
+
+done11:
 	VMAXPS      Z12, Z0, Z12
 	VMINPS      Z12, Z1, Z12
 	VMULPS      Z12, Z12, Z13
@@ -7231,7 +8277,7 @@ skip6:
 	VMINPS      Z12, Z6, Z12
 	VMOVUPS     Z12, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7265,43 +8311,112 @@ TEXT ·avx512Sigmoid(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z7
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z7
+	VMOVUPS 64(BX)(R8*1), Z8
+	VMOVUPS 128(BX)(R8*1), Z9
+	JMP     done4
 
-skip4:
-	VMULPS      Z1, Z7, Z8
-	VREDUCEPS   $0x09, Z8, Z9
+skip5:
+	VBROADCASTSS (BX), Z7
+	VMOVAPS      Z7, Z8
+	VMOVAPS      Z7, Z9
+
+done4:
+	VMULPS      Z1, Z7, Z7
+	VMULPS      Z1, Z8, Z8
+	VMULPS      Z1, Z9, Z13
+	VREDUCEPS   $0x09, Z7, Z9
+	VREDUCEPS   $0x09, Z8, Z11
+	VREDUCEPS   $0x09, Z13, Z14
 	VMOVAPS     Z2, Z10
+	VMOVAPS     Z2, Z12
+	VMOVAPS     Z2, Z15
 	VFMADD213PS Z3, Z9, Z10
+	VFMADD213PS Z3, Z11, Z12
+	VFMADD213PS Z3, Z14, Z15
 	VFMADD213PS Z4, Z9, Z10
+	VFMADD213PS Z4, Z11, Z12
+	VFMADD213PS Z4, Z14, Z15
 	VFMADD213PS Z5, Z9, Z10
+	VFMADD213PS Z5, Z11, Z12
+	VFMADD213PS Z5, Z14, Z15
 	VFMADD213PS Z6, Z9, Z10
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z6, Z14, Z15
 	VFMADD213PS Z0, Z9, Z10
-	VSCALEFPS   Z8, Z10, Z8
+	VFMADD213PS Z0, Z11, Z12
+	VFMADD213PS Z0, Z14, Z15
+	VSCALEFPS   Z7, Z10, Z7
+	VSCALEFPS   Z8, Z12, Z8
+	VSCALEFPS   Z13, Z15, Z9
+	VADDPS      Z0, Z7, Z7
 	VADDPS      Z0, Z8, Z8
+	VADDPS      Z0, Z9, Z9
+	VDIVPS      Z7, Z0, Z7
 	VDIVPS      Z8, Z0, Z8
-	VMOVUPS     Z8, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
+	VDIVPS      Z9, Z0, Z9
+	VMOVUPS     Z7, (CX)(R8*1)
+	VMOVUPS     Z8, 64(CX)(R8*1)
+	VMOVUPS     Z9, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z7
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z7
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z7
+
+done8:
+	VMULPS      Z1, Z7, Z7
+	VREDUCEPS   $0x09, Z7, Z8
+	VMOVAPS     Z2, Z9
+	VFMADD213PS Z3, Z8, Z9
+	VFMADD213PS Z4, Z8, Z9
+	VFMADD213PS Z5, Z8, Z9
+	VFMADD213PS Z6, Z8, Z9
+	VFMADD213PS Z0, Z8, Z9
+	VSCALEFPS   Z7, Z9, Z7
+	VADDPS      Z0, Z7, Z7
+	VDIVPS      Z7, Z0, Z7
+	VMOVUPS     Z7, (CX)(R8*1)
+	ADDQ        $+64, R8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z7
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z7
+
+done11:
 	VMULPS      Z1, Z7, Z7
 	VREDUCEPS   $0x09, Z7, Z8
 	VMOVAPS     Z2, Z9
@@ -7315,7 +8430,7 @@ skip6:
 	VDIVPS      Z7, Z0, Z7
 	VMOVUPS     Z7, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7349,19 +8464,83 @@ TEXT ·avx512Silu(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z7
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z7
+	VMOVUPS 64(BX)(R8*1), Z8
+	VMOVUPS 128(BX)(R8*1), Z9
+	JMP     done4
 
-skip4:
+skip5:
+	VBROADCASTSS (BX), Z7
+	VMOVAPS      Z7, Z8
+	VMOVAPS      Z7, Z9
+
+done4:
+	VMULPS      Z0, Z7, Z10
+	VMULPS      Z0, Z8, Z13
+	VMULPS      Z0, Z9, Z16
+	VREDUCEPS   $0x09, Z10, Z11
+	VREDUCEPS   $0x09, Z13, Z14
+	VREDUCEPS   $0x09, Z16, Z17
+	VMOVAPS     Z1, Z12
+	VMOVAPS     Z1, Z15
+	VMOVAPS     Z1, Z18
+	VFMADD213PS Z2, Z11, Z12
+	VFMADD213PS Z2, Z14, Z15
+	VFMADD213PS Z2, Z17, Z18
+	VFMADD213PS Z3, Z11, Z12
+	VFMADD213PS Z3, Z14, Z15
+	VFMADD213PS Z3, Z17, Z18
+	VFMADD213PS Z4, Z11, Z12
+	VFMADD213PS Z4, Z14, Z15
+	VFMADD213PS Z4, Z17, Z18
+	VFMADD213PS Z5, Z11, Z12
+	VFMADD213PS Z5, Z14, Z15
+	VFMADD213PS Z5, Z17, Z18
+	VFMADD213PS Z6, Z11, Z12
+	VFMADD213PS Z6, Z14, Z15
+	VFMADD213PS Z6, Z17, Z18
+	VSCALEFPS   Z10, Z12, Z10
+	VSCALEFPS   Z13, Z15, Z11
+	VSCALEFPS   Z16, Z18, Z12
+	VADDPS      Z6, Z10, Z10
+	VADDPS      Z6, Z11, Z11
+	VADDPS      Z6, Z12, Z12
+	VDIVPS      Z10, Z7, Z7
+	VDIVPS      Z11, Z8, Z8
+	VDIVPS      Z12, Z9, Z9
+	VMOVUPS     Z7, (CX)(R8*1)
+	VMOVUPS     Z8, 64(CX)(R8*1)
+	VMOVUPS     Z9, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z7
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z7
+
+done8:
 	VMULPS      Z0, Z7, Z8
 	VREDUCEPS   $0x09, Z8, Z9
 	VMOVAPS     Z1, Z10
@@ -7372,20 +8551,25 @@ skip4:
 	VFMADD213PS Z6, Z9, Z10
 	VSCALEFPS   Z8, Z10, Z8
 	VADDPS      Z6, Z8, Z8
-	VDIVPS      Z8, Z7, Z8
-	VMOVUPS     Z8, (CX)(R8*1)
+	VDIVPS      Z8, Z7, Z7
+	VMOVUPS     Z7, (CX)(R8*1)
 	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z7
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z7
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z7
+
+done11:
 	VMULPS      Z0, Z7, Z8
 	VREDUCEPS   $0x09, Z8, Z9
 	VMOVAPS     Z1, Z10
@@ -7399,7 +8583,7 @@ skip6:
 	VDIVPS      Z8, Z7, Z7
 	VMOVUPS     Z7, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7441,19 +8625,110 @@ TEXT ·avx512Gelu(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z15
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z15
+	VMOVUPS 64(BX)(R8*1), Z16
+	VMOVUPS 128(BX)(R8*1), Z17
+	JMP     done4
 
-skip4:
+skip5:
+	VBROADCASTSS (BX), Z15
+	VMOVAPS      Z15, Z16
+	VMOVAPS      Z15, Z17
+
+done4:
+	VMAXPS      Z15, Z0, Z18
+	VMAXPS      Z16, Z0, Z19
+	VMAXPS      Z17, Z0, Z20
+	VMINPS      Z18, Z1, Z18
+	VMINPS      Z19, Z1, Z19
+	VMINPS      Z20, Z1, Z24
+	VMULPS      Z18, Z18, Z20
+	VMULPS      Z19, Z19, Z22
+	VMULPS      Z24, Z24, Z25
+	VMOVAPS     Z2, Z21
+	VMOVAPS     Z2, Z23
+	VMOVAPS     Z2, Z26
+	VFMADD213PS Z3, Z20, Z21
+	VFMADD213PS Z3, Z22, Z23
+	VFMADD213PS Z3, Z25, Z26
+	VFMADD213PS Z4, Z20, Z21
+	VFMADD213PS Z4, Z22, Z23
+	VFMADD213PS Z4, Z25, Z26
+	VFMADD213PS Z5, Z20, Z21
+	VFMADD213PS Z5, Z22, Z23
+	VFMADD213PS Z5, Z25, Z26
+	VFMADD213PS Z6, Z20, Z21
+	VFMADD213PS Z6, Z22, Z23
+	VFMADD213PS Z6, Z25, Z26
+	VFMADD213PS Z7, Z20, Z21
+	VFMADD213PS Z7, Z22, Z23
+	VFMADD213PS Z7, Z25, Z26
+	VMULPS      Z21, Z18, Z18
+	VMULPS      Z23, Z19, Z19
+	VMULPS      Z26, Z24, Z24
+	VMOVAPS     Z8, Z21
+	VMOVAPS     Z8, Z23
+	VMOVAPS     Z8, Z26
+	VFMADD213PS Z9, Z20, Z21
+	VFMADD213PS Z9, Z22, Z23
+	VFMADD213PS Z9, Z25, Z26
+	VFMADD213PS Z10, Z20, Z21
+	VFMADD213PS Z10, Z22, Z23
+	VFMADD213PS Z10, Z25, Z26
+	VFMADD213PS Z11, Z20, Z21
+	VFMADD213PS Z11, Z22, Z23
+	VFMADD213PS Z11, Z25, Z26
+	VFMADD213PS Z12, Z20, Z21
+	VFMADD213PS Z12, Z22, Z23
+	VFMADD213PS Z12, Z25, Z26
+	VFMADD213PS Z13, Z20, Z21
+	VFMADD213PS Z13, Z22, Z23
+	VFMADD213PS Z13, Z25, Z26
+	VDIVPS      Z21, Z18, Z18
+	VDIVPS      Z23, Z19, Z19
+	VDIVPS      Z26, Z24, Z20
+	VADDPS      Z14, Z18, Z18
+	VADDPS      Z14, Z19, Z19
+	VADDPS      Z14, Z20, Z20
+	VMAXPS      Z15, Z0, Z15
+	VMAXPS      Z16, Z0, Z16
+	VMAXPS      Z17, Z0, Z17
+	VMULPS      Z18, Z15, Z15
+	VMULPS      Z19, Z16, Z16
+	VMULPS      Z20, Z17, Z17
+	VMOVUPS     Z15, (CX)(R8*1)
+	VMOVUPS     Z16, 64(CX)(R8*1)
+	VMOVUPS     Z17, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z15
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z15
+
+done8:
 	VMAXPS      Z15, Z0, Z16
 	VMINPS      Z16, Z1, Z16
 	VMULPS      Z16, Z16, Z17
@@ -7472,21 +8747,26 @@ skip4:
 	VFMADD213PS Z13, Z17, Z18
 	VDIVPS      Z18, Z16, Z16
 	VADDPS      Z14, Z16, Z16
-	VMAXPS      Z15, Z0, Z17
-	VMULPS      Z16, Z17, Z16
-	VMOVUPS     Z16, (CX)(R8*1)
+	VMAXPS      Z15, Z0, Z15
+	VMULPS      Z16, Z15, Z15
+	VMOVUPS     Z15, (CX)(R8*1)
 	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z15
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z15
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z15
+
+done11:
 	VMAXPS      Z15, Z0, Z16
 	VMINPS      Z16, Z1, Z16
 	VMULPS      Z16, Z16, Z17
@@ -7509,7 +8789,7 @@ skip6:
 	VMULPS      Z16, Z15, Z15
 	VMOVUPS     Z15, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7544,19 +8824,92 @@ TEXT ·avx512GeluTanh(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z8
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z8
+	VMOVUPS 64(BX)(R8*1), Z9
+	VMOVUPS 128(BX)(R8*1), Z10
+	JMP     done4
 
-skip4:
+skip5:
+	VBROADCASTSS (BX), Z8
+	VMOVAPS      Z8, Z9
+	VMOVAPS      Z8, Z10
+
+done4:
+	VMULPS      Z8, Z8, Z11
+	VMULPS      Z9, Z9, Z13
+	VMULPS      Z10, Z10, Z15
+	VMOVAPS     Z0, Z12
+	VMOVAPS     Z0, Z14
+	VMOVAPS     Z0, Z16
+	VFMADD213PS Z1, Z11, Z12
+	VFMADD213PS Z1, Z13, Z14
+	VFMADD213PS Z1, Z15, Z16
+	VMULPS      Z12, Z8, Z11
+	VMULPS      Z14, Z9, Z12
+	VMULPS      Z16, Z10, Z17
+	VREDUCEPS   $0x09, Z11, Z13
+	VREDUCEPS   $0x09, Z12, Z15
+	VREDUCEPS   $0x09, Z17, Z18
+	VMOVAPS     Z2, Z14
+	VMOVAPS     Z2, Z16
+	VMOVAPS     Z2, Z19
+	VFMADD213PS Z3, Z13, Z14
+	VFMADD213PS Z3, Z15, Z16
+	VFMADD213PS Z3, Z18, Z19
+	VFMADD213PS Z4, Z13, Z14
+	VFMADD213PS Z4, Z15, Z16
+	VFMADD213PS Z4, Z18, Z19
+	VFMADD213PS Z5, Z13, Z14
+	VFMADD213PS Z5, Z15, Z16
+	VFMADD213PS Z5, Z18, Z19
+	VFMADD213PS Z6, Z13, Z14
+	VFMADD213PS Z6, Z15, Z16
+	VFMADD213PS Z6, Z18, Z19
+	VFMADD213PS Z7, Z13, Z14
+	VFMADD213PS Z7, Z15, Z16
+	VFMADD213PS Z7, Z18, Z19
+	VSCALEFPS   Z11, Z14, Z11
+	VSCALEFPS   Z12, Z16, Z12
+	VSCALEFPS   Z17, Z19, Z13
+	VADDPS      Z7, Z11, Z11
+	VADDPS      Z7, Z12, Z12
+	VADDPS      Z7, Z13, Z13
+	VDIVPS      Z11, Z8, Z8
+	VDIVPS      Z12, Z9, Z9
+	VDIVPS      Z13, Z10, Z10
+	VMOVUPS     Z8, (CX)(R8*1)
+	VMOVUPS     Z9, 64(CX)(R8*1)
+	VMOVUPS     Z10, 128(CX)(R8*1)
+	ADDQ        $+192, R8
+	LEAQ        192(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z8
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z8
+
+done8:
 	VMULPS      Z8, Z8, Z9
 	VMOVAPS     Z0, Z10
 	VFMADD213PS Z1, Z9, Z10
@@ -7570,20 +8923,25 @@ skip4:
 	VFMADD213PS Z7, Z10, Z11
 	VSCALEFPS   Z9, Z11, Z9
 	VADDPS      Z7, Z9, Z9
-	VDIVPS      Z9, Z8, Z9
-	VMOVUPS     Z9, (CX)(R8*1)
+	VDIVPS      Z9, Z8, Z8
+	VMOVUPS     Z8, (CX)(R8*1)
 	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z8
+	LEAQ        64(R8), R10
+	CMPQ        R10, R9
+	JLE         vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z8
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z8
+
+done11:
 	VMULPS      Z8, Z8, Z9
 	VMOVAPS     Z0, Z10
 	VFMADD213PS Z1, Z9, Z10
@@ -7600,7 +8958,7 @@ skip6:
 	VDIVPS      Z9, Z8, Z8
 	VMOVUPS     Z8, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7629,15 +8987,12 @@ TEXT ·avx512Softplus(SB), $0-8
 	VBROADCASTSS constants<>+76(SB), Z13
 	VBROADCASTSS constants<>+80(SB), Z14
 	VBROADCASTSS constants<>+84(SB), Z15
-	VBROADCASTSS constants<>+88(SB), Z16
-	VBROADCASTSS constants<>+92(SB), Z17
-	VBROADCASTSS constants<>+96(SB), Z18
 	MOVQ         Elementwise_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
 	LEAQ         lanes<>+0(SB), DX
-	VMOVUPS      (DX)(CX*4), Z19
-	VPMOVD2M     Z19, K1
+	VMOVUPS      (DX)(CX*4), Z16
+	VPMOVD2M     Z16, K1
 	MOVQ         Elementwise_Out+0(AX), CX
 	MOVQ         Elementwise_OutStride+0(AX), DX
 	SHLQ         $0x02, DX
@@ -7646,91 +9001,189 @@ TEXT ·avx512Softplus(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z19
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 128(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R8*1), Z19
-
-skip4:
-	VORPS       Z0, Z19, Z20
-	VMAXPS      Z20, Z1, Z20
-	VMINPS      Z20, Z2, Z20
-	VMULPS      Z3, Z20, Z21
-	VRNDSCALEPS $0x09, Z21, Z21
-	VMOVAPS     Z21, Z22
-	VFMSUB231PS Z3, Z20, Z22
-	VFMADD231PS Z4, Z20, Z22
-	VMOVAPS     Z5, Z20
-	VFMADD213PS Z6, Z22, Z20
-	VFMADD213PS Z7, Z22, Z20
-	VFMADD213PS Z8, Z22, Z20
-	VFMADD213PS Z9, Z22, Z20
-	VFMADD213PS Z10, Z22, Z20
-	VSCALEFPS   Z21, Z20, Z20
-	VMAXPS      Z19, Z11, Z21
-	VADDPS      Z12, Z20, Z22
-	VDIVPS      Z22, Z20, Z20
-	VMULPS      Z20, Z20, Z22
-	VMOVAPS     Z13, Z23
-	VFMADD213PS Z14, Z22, Z23
-	VFMADD213PS Z15, Z22, Z23
-	VFMADD213PS Z16, Z22, Z23
-	VFMADD213PS Z17, Z22, Z23
-	VFMADD213PS Z18, Z22, Z23
-	VFMADD213PS Z12, Z22, Z23
-	VMULPS      Z23, Z20, Z20
-	VADDPS      Z20, Z21, Z20
-	VMOVUPS     Z20, (CX)(R8*1)
-	ADDQ        $+64, R8
-	CMPQ        R8, R9
-	JLT         vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z19
-
-skip6:
-	VORPS       Z0, Z19, Z20
-	VMAXPS      Z20, Z1, Z20
-	VMINPS      Z20, Z2, Z20
-	VMULPS      Z3, Z20, Z21
-	VRNDSCALEPS $0x09, Z21, Z21
-	VMOVAPS     Z21, Z22
-	VFMSUB231PS Z3, Z20, Z22
-	VFMADD231PS Z4, Z20, Z22
-	VMOVAPS     Z5, Z20
-	VFMADD213PS Z6, Z22, Z20
-	VFMADD213PS Z7, Z22, Z20
-	VFMADD213PS Z8, Z22, Z20
-	VFMADD213PS Z9, Z22, Z20
-	VFMADD213PS Z10, Z22, Z20
-	VSCALEFPS   Z21, Z20, Z20
-	VMAXPS      Z19, Z11, Z19
-	VADDPS      Z12, Z20, Z21
-	VDIVPS      Z21, Z20, Z20
-	VMULPS      Z20, Z20, Z21
-	VMOVAPS     Z13, Z22
-	VFMADD213PS Z14, Z21, Z22
-	VFMADD213PS Z15, Z21, Z22
-	VFMADD213PS Z16, Z21, Z22
-	VFMADD213PS Z17, Z21, Z22
-	VFMADD213PS Z18, Z21, Z22
-	VFMADD213PS Z12, Z21, Z22
-	VMULPS      Z22, Z20, Z20
-	VADDPS      Z20, Z19, Z19
-	VMOVUPS     Z19, K1, (CX)(R8*1)
+	JNE     skip5
+	VMOVUPS (BX)(R8*1), Z16
+	VMOVUPS 64(BX)(R8*1), Z17
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Z16
+	VMOVAPS      Z16, Z17
+
+done4:
+	VORPS        Z0, Z16, Z18
+	VORPS        Z0, Z17, Z19
+	VMAXPS       Z18, Z1, Z18
+	VMAXPS       Z19, Z1, Z19
+	VMINPS       Z18, Z2, Z18
+	VMINPS       Z19, Z2, Z20
+	VMULPS       Z3, Z18, Z19
+	VMULPS       Z3, Z20, Z21
+	VRNDSCALEPS  $0x09, Z19, Z19
+	VRNDSCALEPS  $0x09, Z21, Z22
+	VMOVAPS      Z19, Z21
+	VMOVAPS      Z22, Z23
+	VFMSUB231PS  Z3, Z18, Z21
+	VFMSUB231PS  Z3, Z20, Z23
+	VFMADD231PS  Z4, Z18, Z21
+	VFMADD231PS  Z4, Z20, Z23
+	VMOVAPS      Z5, Z18
+	VMOVAPS      Z5, Z20
+	VFMADD213PS  Z6, Z21, Z18
+	VFMADD213PS  Z6, Z23, Z20
+	VFMADD213PS  Z7, Z21, Z18
+	VFMADD213PS  Z7, Z23, Z20
+	VFMADD213PS  Z8, Z21, Z18
+	VFMADD213PS  Z8, Z23, Z20
+	VFMADD213PS  Z9, Z21, Z18
+	VFMADD213PS  Z9, Z23, Z20
+	VFMADD213PS  Z10, Z21, Z18
+	VFMADD213PS  Z10, Z23, Z20
+	VSCALEFPS    Z19, Z18, Z18
+	VSCALEFPS    Z22, Z20, Z19
+	VMAXPS       Z16, Z11, Z16
+	VMAXPS       Z17, Z11, Z20
+	VADDPS       Z12, Z18, Z17
+	VADDPS       Z12, Z19, Z21
+	VDIVPS       Z17, Z18, Z17
+	VDIVPS       Z21, Z19, Z22
+	VMULPS       Z17, Z17, Z18
+	VMULPS       Z22, Z22, Z23
+	VMOVAPS      Z13, Z19
+	VMOVAPS      Z13, Z24
+	VFMADD213PS  Z14, Z18, Z19
+	VFMADD213PS  Z14, Z23, Z24
+	VFMADD213PS  Z15, Z18, Z19
+	VFMADD213PS  Z15, Z23, Z24
+	VBROADCASTSS constants<>+88(SB), Z21
+	VFMADD213PS  Z21, Z18, Z19
+	VFMADD213PS  Z21, Z23, Z24
+	VBROADCASTSS constants<>+92(SB), Z21
+	VFMADD213PS  Z21, Z18, Z19
+	VFMADD213PS  Z21, Z23, Z24
+	VBROADCASTSS constants<>+96(SB), Z21
+	VFMADD213PS  Z21, Z18, Z19
+	VFMADD213PS  Z21, Z23, Z24
+	VFMADD213PS  Z12, Z18, Z19
+	VFMADD213PS  Z12, Z23, Z24
+	VMULPS       Z19, Z17, Z17
+	VMULPS       Z24, Z22, Z18
+	VADDPS       Z17, Z16, Z16
+	VADDPS       Z18, Z20, Z17
+	VMOVUPS      Z16, (CX)(R8*1)
+	VMOVUPS      Z17, 64(CX)(R8*1)
+	ADDQ         $+128, R8
+	LEAQ         128(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z16
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z16
+
+done8:
+	VORPS        Z0, Z16, Z17
+	VMAXPS       Z17, Z1, Z17
+	VMINPS       Z17, Z2, Z17
+	VMULPS       Z3, Z17, Z18
+	VRNDSCALEPS  $0x09, Z18, Z18
+	VMOVAPS      Z18, Z19
+	VFMSUB231PS  Z3, Z17, Z19
+	VFMADD231PS  Z4, Z17, Z19
+	VMOVAPS      Z5, Z17
+	VFMADD213PS  Z6, Z19, Z17
+	VFMADD213PS  Z7, Z19, Z17
+	VFMADD213PS  Z8, Z19, Z17
+	VFMADD213PS  Z9, Z19, Z17
+	VFMADD213PS  Z10, Z19, Z17
+	VSCALEFPS    Z18, Z17, Z17
+	VMAXPS       Z16, Z11, Z16
+	VADDPS       Z12, Z17, Z18
+	VDIVPS       Z18, Z17, Z17
+	VMULPS       Z17, Z17, Z18
+	VMOVAPS      Z13, Z19
+	VFMADD213PS  Z14, Z18, Z19
+	VFMADD213PS  Z15, Z18, Z19
+	VBROADCASTSS constants<>+88(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+92(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+96(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VFMADD213PS  Z12, Z18, Z19
+	VMULPS       Z19, Z17, Z17
+	VADDPS       Z17, Z16, Z16
+	VMOVUPS      Z16, (CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z16
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z16
+
+done11:
+	VORPS        Z0, Z16, Z17
+	VMAXPS       Z17, Z1, Z17
+	VMINPS       Z17, Z2, Z17
+	VMULPS       Z3, Z17, Z18
+	VRNDSCALEPS  $0x09, Z18, Z18
+	VMOVAPS      Z18, Z19
+	VFMSUB231PS  Z3, Z17, Z19
+	VFMADD231PS  Z4, Z17, Z19
+	VMOVAPS      Z5, Z17
+	VFMADD213PS  Z6, Z19, Z17
+	VFMADD213PS  Z7, Z19, Z17
+	VFMADD213PS  Z8, Z19, Z17
+	VFMADD213PS  Z9, Z19, Z17
+	VFMADD213PS  Z10, Z19, Z17
+	VSCALEFPS    Z18, Z17, Z17
+	VMAXPS       Z16, Z11, Z16
+	VADDPS       Z12, Z17, Z18
+	VDIVPS       Z18, Z17, Z17
+	VMULPS       Z17, Z17, Z18
+	VMOVAPS      Z13, Z19
+	VFMADD213PS  Z14, Z18, Z19
+	VFMADD213PS  Z15, Z18, Z19
+	VBROADCASTSS constants<>+88(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+92(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+96(SB), Z20
+	VFMADD213PS  Z20, Z18, Z19
+	VFMADD213PS  Z12, Z18, Z19
+	VMULPS       Z19, Z17, Z17
+	VADDPS       Z17, Z16, Z16
+	VMOVUPS      Z16, K1, (CX)(R8*1)
+
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7759,39 +9212,86 @@ TEXT ·avx512IsNaN(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z2
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z2
+	VMOVUPS 64(BX)(R8*1), Z3
+	VMOVUPS 128(BX)(R8*1), Z4
+	VMOVUPS 192(BX)(R8*1), Z5
+	JMP     done4
 
-skip4:
+skip5:
+	VBROADCASTSS (BX), Z2
+	VMOVAPS      Z2, Z3
+	VMOVAPS      Z2, Z4
+	VMOVAPS      Z2, Z5
+
+done4:
 	VCMPPS    $0x03, Z2, Z2, K2
-	VBLENDMPS Z0, Z1, K2, Z3
-	VMOVUPS   Z3, (CX)(R8*1)
-	ADDQ      $+64, R8
-	CMPQ      R8, R9
-	JLT       vector3
+	VCMPPS    $0x03, Z3, Z3, K3
+	VCMPPS    $0x03, Z4, Z4, K4
+	VCMPPS    $0x03, Z5, Z5, K5
+	VBLENDMPS Z0, Z1, K2, Z2
+	VBLENDMPS Z0, Z1, K3, Z3
+	VBLENDMPS Z0, Z1, K4, Z4
+	VBLENDMPS Z0, Z1, K5, Z5
+	VMOVUPS   Z2, (CX)(R8*1)
+	VMOVUPS   Z3, 64(CX)(R8*1)
+	VMOVUPS   Z4, 128(CX)(R8*1)
+	VMOVUPS   Z5, 192(CX)(R8*1)
+	ADDQ      $+256, R8
+	LEAQ      256(R8), R10
+	CMPQ      R10, R9
+	JLE       vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z2
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z2
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z2
+
+done8:
+	VCMPPS    $0x03, Z2, Z2, K2
+	VBLENDMPS Z0, Z1, K2, Z2
+	VMOVUPS   Z2, (CX)(R8*1)
+	ADDQ      $+64, R8
+	LEAQ      64(R8), R10
+	CMPQ      R10, R9
+	JLE       vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z2
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z2
+
+done11:
 	VCMPPS    $0x03, Z2, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	VMOVUPS   Z2, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7819,37 +9319,80 @@ TEXT ·avx512Not(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), DI
 
 row1:
-	VBROADCASTSS (BX), Z1
-	XORQ         R8, R8
-	MOVQ         Elementwise_Columns+0(AX), R9
-	SHLQ         $0x02, R9
-	ANDQ         $-64, R9
-	JEQ          skip2
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 256(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
+	JNE     skip5
 	VMOVUPS (BX)(R8*1), Z1
+	VMOVUPS 64(BX)(R8*1), Z2
+	VMOVUPS 128(BX)(R8*1), Z3
+	VMOVUPS 192(BX)(R8*1), Z4
+	JMP     done4
 
-skip4:
-	VSUBPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLT     vector3
+skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
+
+done4:
+	VSUBPS  Z1, Z0, Z1
+	VSUBPS  Z2, Z0, Z2
+	VSUBPS  Z3, Z0, Z3
+	VSUBPS  Z4, Z0, Z4
+	VMOVUPS Z1, (CX)(R8*1)
+	VMOVUPS Z2, 64(CX)(R8*1)
+	VMOVUPS Z3, 128(CX)(R8*1)
+	VMOVUPS Z4, 192(CX)(R8*1)
+	ADDQ    $+256, R8
+	LEAQ    256(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip5
-	TESTQ     SI, SI
-	JNE       skip6
-	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z1
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z1
+
+done8:
+	VSUBPS  Z1, Z0, Z1
+	VMOVUPS Z1, (CX)(R8*1)
+	ADDQ    $+64, R8
+	LEAQ    64(R8), R10
+	CMPQ    R10, R9
+	JLE     vectors7
 
 skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z1
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z1
+
+done11:
 	VSUBPS  Z1, Z0, Z1
 	VMOVUPS Z1, K1, (CX)(R8*1)
 
-skip5:
+skip10:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
 	SHLQ $0x02, R8
 	ADDQ R8, BX
@@ -7878,48 +9421,113 @@ TEXT ·avx512Add(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VADDPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -7951,48 +9559,113 @@ TEXT ·avx512Sub(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VSUBPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VSUBPS  Z4, Z0, Z0
+	VSUBPS  Z5, Z1, Z1
+	VSUBPS  Z6, Z2, Z2
+	VSUBPS  Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VSUBPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VSUBPS  Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8024,48 +9697,113 @@ TEXT ·avx512Mul(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VMULPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VMULPS  Z4, Z0, Z0
+	VMULPS  Z5, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8097,48 +9835,113 @@ TEXT ·avx512Div(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VDIVPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VDIVPS  Z4, Z0, Z0
+	VDIVPS  Z5, Z1, Z1
+	VDIVPS  Z6, Z2, Z2
+	VDIVPS  Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VDIVPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VDIVPS  Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8170,52 +9973,125 @@ TEXT ·avx512Min(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x03, Z1, Z1, K2
-	VMINPS    Z0, Z1, Z2
-	VBLENDMPS Z1, Z2, K2, Z2
-	VMOVUPS   Z2, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VCMPPS    $0x03, Z4, Z4, K2
+	VCMPPS    $0x03, Z5, Z5, K3
+	VCMPPS    $0x03, Z6, Z6, K4
+	VCMPPS    $0x03, Z7, Z7, K5
+	VMINPS    Z0, Z4, Z0
+	VMINPS    Z1, Z5, Z1
+	VMINPS    Z2, Z6, Z2
+	VMINPS    Z3, Z7, Z3
+	VBLENDMPS Z4, Z0, K2, Z0
+	VBLENDMPS Z5, Z1, K3, Z1
+	VBLENDMPS Z6, Z2, K4, Z2
+	VBLENDMPS Z7, Z3, K5, Z3
+	VMOVUPS   Z0, (CX)(R10*1)
+	VMOVUPS   Z1, 64(CX)(R10*1)
+	VMOVUPS   Z2, 128(CX)(R10*1)
+	VMOVUPS   Z3, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VCMPPS    $0x03, Z1, Z1, K2
+	VMINPS    Z0, Z1, Z0
+	VBLENDMPS Z1, Z0, K2, Z0
+	VMOVUPS   Z0, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMINPS    Z0, Z1, Z0
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8247,52 +10123,125 @@ TEXT ·avx512Max(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x03, Z1, Z1, K2
-	VMAXPS    Z0, Z1, Z2
-	VBLENDMPS Z1, Z2, K2, Z2
-	VMOVUPS   Z2, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VCMPPS    $0x03, Z4, Z4, K2
+	VCMPPS    $0x03, Z5, Z5, K3
+	VCMPPS    $0x03, Z6, Z6, K4
+	VCMPPS    $0x03, Z7, Z7, K5
+	VMAXPS    Z0, Z4, Z0
+	VMAXPS    Z1, Z5, Z1
+	VMAXPS    Z2, Z6, Z2
+	VMAXPS    Z3, Z7, Z3
+	VBLENDMPS Z4, Z0, K2, Z0
+	VBLENDMPS Z5, Z1, K3, Z1
+	VBLENDMPS Z6, Z2, K4, Z2
+	VBLENDMPS Z7, Z3, K5, Z3
+	VMOVUPS   Z0, (CX)(R10*1)
+	VMOVUPS   Z1, 64(CX)(R10*1)
+	VMOVUPS   Z2, 128(CX)(R10*1)
+	VMOVUPS   Z3, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VCMPPS    $0x03, Z1, Z1, K2
+	VMAXPS    Z0, Z1, Z0
+	VBLENDMPS Z1, Z0, K2, Z0
+	VMOVUPS   Z0, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VCMPPS    $0x03, Z1, Z1, K2
 	VMAXPS    Z0, Z1, Z0
 	VBLENDMPS Z1, Z0, K2, Z0
 	VMOVUPS   Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8324,48 +10273,113 @@ TEXT ·avx512And(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VANDPS  Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VANDPS  Z4, Z0, Z0
+	VANDPS  Z5, Z1, Z1
+	VANDPS  Z6, Z2, Z2
+	VANDPS  Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VANDPS  Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8397,48 +10411,113 @@ TEXT ·avx512Or(SB), $0-8
 	MOVQ     Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z0
-	VBROADCASTSS (DI), Z1
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z0
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z1
+	VMOVUPS (BX)(R10*1), Z0
+	VMOVUPS 64(BX)(R10*1), Z1
+	VMOVUPS 128(BX)(R10*1), Z2
+	VMOVUPS 192(BX)(R10*1), Z3
+	JMP     done4
 
 skip5:
-	VORPS   Z1, Z0, Z2
-	VMOVUPS Z2, (CX)(R10*1)
-	ADDQ    $+64, R10
-	CMPQ    R10, R11
-	JLT     vector3
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+	VMOVAPS      Z0, Z3
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z0
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z4
+	VMOVUPS 64(DI)(R10*1), Z5
+	VMOVUPS 128(DI)(R10*1), Z6
+	VMOVUPS 192(DI)(R10*1), Z7
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+	VMOVAPS      Z4, Z7
+
+done6:
+	VORPS   Z4, Z0, Z0
+	VORPS   Z5, Z1, Z1
+	VORPS   Z6, Z2, Z2
+	VORPS   Z7, Z3, Z3
+	VMOVUPS Z0, (CX)(R10*1)
+	VMOVUPS Z1, 64(CX)(R10*1)
+	VMOVUPS Z2, 128(CX)(R10*1)
+	VMOVUPS Z3, 192(CX)(R10*1)
+	ADDQ    $+256, R10
+	LEAQ    256(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z0
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z0
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z1
+
+done12:
+	VORPS   Z1, Z0, Z0
+	VMOVUPS Z0, (CX)(R10*1)
+	ADDQ    $+64, R10
+	LEAQ    64(R10), R12
+	CMPQ    R12, R11
+	JLE     vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z0
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z0
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z1
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z1
+
+done17:
 	VORPS   Z1, Z0, Z0
 	VMOVUPS Z0, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8471,52 +10550,125 @@ TEXT ·avx512Leaky(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z1
-	VBROADCASTSS (DI), Z2
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z2
+	VMOVUPS (BX)(R10*1), Z1
+	VMOVUPS 64(BX)(R10*1), Z2
+	VMOVUPS 128(BX)(R10*1), Z3
+	VMOVUPS 192(BX)(R10*1), Z4
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x11, Z0, Z1, K2
-	VMULPS    Z2, Z1, Z3
-	VBLENDMPS Z3, Z1, K2, Z3
-	VMOVUPS   Z3, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+	VMOVAPS      Z1, Z4
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z1
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z5
+	VMOVUPS 64(DI)(R10*1), Z6
+	VMOVUPS 128(DI)(R10*1), Z7
+	VMOVUPS 192(DI)(R10*1), Z8
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z2
+	VBROADCASTSS (DI), Z5
+	VMOVAPS      Z5, Z6
+	VMOVAPS      Z5, Z7
+	VMOVAPS      Z5, Z8
+
+done6:
+	VCMPPS    $0x11, Z0, Z1, K2
+	VCMPPS    $0x11, Z0, Z2, K3
+	VCMPPS    $0x11, Z0, Z3, K4
+	VCMPPS    $0x11, Z0, Z4, K5
+	VMULPS    Z5, Z1, Z5
+	VMULPS    Z6, Z2, Z6
+	VMULPS    Z7, Z3, Z7
+	VMULPS    Z8, Z4, Z8
+	VBLENDMPS Z5, Z1, K2, Z1
+	VBLENDMPS Z6, Z2, K3, Z2
+	VBLENDMPS Z7, Z3, K4, Z3
+	VBLENDMPS Z8, Z4, K5, Z4
+	VMOVUPS   Z1, (CX)(R10*1)
+	VMOVUPS   Z2, 64(CX)(R10*1)
+	VMOVUPS   Z3, 128(CX)(R10*1)
+	VMOVUPS   Z4, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z1
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z1
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z2
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z2
+
+done12:
+	VCMPPS    $0x11, Z0, Z1, K2
+	VMULPS    Z2, Z1, Z2
+	VBLENDMPS Z2, Z1, K2, Z1
+	VMOVUPS   Z1, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z1
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z1
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z2
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z2
+
+done17:
 	VCMPPS    $0x11, Z0, Z1, K2
 	VMULPS    Z2, Z1, Z2
 	VBLENDMPS Z2, Z1, K2, Z1
 	VMOVUPS   Z1, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8550,50 +10702,119 @@ TEXT ·avx512Equal(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z2
-	VBROADCASTSS (DI), Z3
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z2
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z3
+	VMOVUPS (BX)(R10*1), Z2
+	VMOVUPS 64(BX)(R10*1), Z3
+	VMOVUPS 128(BX)(R10*1), Z4
+	VMOVUPS 192(BX)(R10*1), Z5
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x00, Z3, Z2, K2
-	VBLENDMPS Z0, Z1, K2, Z4
-	VMOVUPS   Z4, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z2
+	VMOVAPS      Z2, Z3
+	VMOVAPS      Z2, Z4
+	VMOVAPS      Z2, Z5
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z2
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z6
+	VMOVUPS 64(DI)(R10*1), Z7
+	VMOVUPS 128(DI)(R10*1), Z8
+	VMOVUPS 192(DI)(R10*1), Z9
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	VBROADCASTSS (DI), Z6
+	VMOVAPS      Z6, Z7
+	VMOVAPS      Z6, Z8
+	VMOVAPS      Z6, Z9
+
+done6:
+	VCMPPS    $0x00, Z6, Z2, K2
+	VCMPPS    $0x00, Z7, Z3, K3
+	VCMPPS    $0x00, Z8, Z4, K4
+	VCMPPS    $0x00, Z9, Z5, K5
+	VBLENDMPS Z0, Z1, K2, Z2
+	VBLENDMPS Z0, Z1, K3, Z3
+	VBLENDMPS Z0, Z1, K4, Z4
+	VBLENDMPS Z0, Z1, K5, Z5
+	VMOVUPS   Z2, (CX)(R10*1)
+	VMOVUPS   Z3, 64(CX)(R10*1)
+	VMOVUPS   Z4, 128(CX)(R10*1)
+	VMOVUPS   Z5, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z2
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z2
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z3
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z3
+
+done12:
+	VCMPPS    $0x00, Z3, Z2, K2
+	VBLENDMPS Z0, Z1, K2, Z2
+	VMOVUPS   Z2, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z2
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z2
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z3
+
+done17:
 	VCMPPS    $0x00, Z3, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	VMOVUPS   Z2, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8627,50 +10848,119 @@ TEXT ·avx512Less(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z2
-	VBROADCASTSS (DI), Z3
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z2
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z3
+	VMOVUPS (BX)(R10*1), Z2
+	VMOVUPS 64(BX)(R10*1), Z3
+	VMOVUPS 128(BX)(R10*1), Z4
+	VMOVUPS 192(BX)(R10*1), Z5
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x11, Z3, Z2, K2
-	VBLENDMPS Z0, Z1, K2, Z4
-	VMOVUPS   Z4, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z2
+	VMOVAPS      Z2, Z3
+	VMOVAPS      Z2, Z4
+	VMOVAPS      Z2, Z5
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z2
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z6
+	VMOVUPS 64(DI)(R10*1), Z7
+	VMOVUPS 128(DI)(R10*1), Z8
+	VMOVUPS 192(DI)(R10*1), Z9
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	VBROADCASTSS (DI), Z6
+	VMOVAPS      Z6, Z7
+	VMOVAPS      Z6, Z8
+	VMOVAPS      Z6, Z9
+
+done6:
+	VCMPPS    $0x11, Z6, Z2, K2
+	VCMPPS    $0x11, Z7, Z3, K3
+	VCMPPS    $0x11, Z8, Z4, K4
+	VCMPPS    $0x11, Z9, Z5, K5
+	VBLENDMPS Z0, Z1, K2, Z2
+	VBLENDMPS Z0, Z1, K3, Z3
+	VBLENDMPS Z0, Z1, K4, Z4
+	VBLENDMPS Z0, Z1, K5, Z5
+	VMOVUPS   Z2, (CX)(R10*1)
+	VMOVUPS   Z3, 64(CX)(R10*1)
+	VMOVUPS   Z4, 128(CX)(R10*1)
+	VMOVUPS   Z5, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z2
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z2
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z3
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z3
+
+done12:
+	VCMPPS    $0x11, Z3, Z2, K2
+	VBLENDMPS Z0, Z1, K2, Z2
+	VMOVUPS   Z2, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z2
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z2
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z3
+
+done17:
 	VCMPPS    $0x11, Z3, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	VMOVUPS   Z2, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8704,50 +10994,119 @@ TEXT ·avx512LessEqual(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), R9
 
 row1:
-	VBROADCASTSS (BX), Z2
-	VBROADCASTSS (DI), Z3
-	XORQ         R10, R10
-	MOVQ         Elementwise_Columns+0(AX), R11
-	SHLQ         $0x02, R11
-	ANDQ         $-64, R11
-	JEQ          skip2
+	XORQ R10, R10
+	MOVQ Elementwise_Columns+0(AX), R11
+	SHLQ $0x02, R11
+	LEAQ 256(R10), R12
+	CMPQ R12, R11
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R10*1), Z2
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R10*1), Z3
+	VMOVUPS (BX)(R10*1), Z2
+	VMOVUPS 64(BX)(R10*1), Z3
+	VMOVUPS 128(BX)(R10*1), Z4
+	VMOVUPS 192(BX)(R10*1), Z5
+	JMP     done4
 
 skip5:
-	VCMPPS    $0x12, Z3, Z2, K2
-	VBLENDMPS Z0, Z1, K2, Z4
-	VMOVUPS   Z4, (CX)(R10*1)
-	ADDQ      $+64, R10
-	CMPQ      R10, R11
-	JLT       vector3
+	VBROADCASTSS (BX), Z2
+	VMOVAPS      Z2, Z3
+	VMOVAPS      Z2, Z4
+	VMOVAPS      Z2, Z5
 
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip6
-	TESTQ     SI, SI
-	JNE       skip7
-	VMOVUPS.Z (BX)(R10*1), K1, Z2
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R10*1), Z6
+	VMOVUPS 64(DI)(R10*1), Z7
+	VMOVUPS 128(DI)(R10*1), Z8
+	VMOVUPS 192(DI)(R10*1), Z9
+	JMP     done6
 
 skip7:
-	TESTQ     R8, R8
-	JNE       skip8
-	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	VBROADCASTSS (DI), Z6
+	VMOVAPS      Z6, Z7
+	VMOVAPS      Z6, Z8
+	VMOVAPS      Z6, Z9
+
+done6:
+	VCMPPS    $0x12, Z6, Z2, K2
+	VCMPPS    $0x12, Z7, Z3, K3
+	VCMPPS    $0x12, Z8, Z4, K4
+	VCMPPS    $0x12, Z9, Z5, K5
+	VBLENDMPS Z0, Z1, K2, Z2
+	VBLENDMPS Z0, Z1, K3, Z3
+	VBLENDMPS Z0, Z1, K4, Z4
+	VBLENDMPS Z0, Z1, K5, Z5
+	VMOVUPS   Z2, (CX)(R10*1)
+	VMOVUPS   Z3, 64(CX)(R10*1)
+	VMOVUPS   Z4, 128(CX)(R10*1)
+	VMOVUPS   Z5, 192(CX)(R10*1)
+	ADDQ      $+256, R10
+	LEAQ      256(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R10), R12
+	CMPQ R12, R11
+	JGT  skip8
+
+vectors9:
+	TESTQ   SI, SI
+	JNE     skip11
+	VMOVUPS (BX)(R10*1), Z2
+	JMP     done10
+
+skip11:
+	VBROADCASTSS (BX), Z2
+
+done10:
+	TESTQ   R8, R8
+	JNE     skip13
+	VMOVUPS (DI)(R10*1), Z3
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (DI), Z3
+
+done12:
+	VCMPPS    $0x12, Z3, Z2, K2
+	VBLENDMPS Z0, Z1, K2, Z2
+	VMOVUPS   Z2, (CX)(R10*1)
+	ADDQ      $+64, R10
+	LEAQ      64(R10), R12
+	CMPQ      R12, R11
+	JLE       vectors9
 
 skip8:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip14
+	TESTQ     SI, SI
+	JNE       skip16
+	VMOVUPS.Z (BX)(R10*1), K1, Z2
+	JMP       done15
+
+skip16:
+	VBROADCASTSS (BX), Z2
+
+done15:
+	TESTQ     R8, R8
+	JNE       skip18
+	VMOVUPS.Z (DI)(R10*1), K1, Z3
+	JMP       done17
+
+skip18:
+	VBROADCASTSS (DI), Z3
+
+done17:
 	VCMPPS    $0x12, Z3, Z2, K2
 	VBLENDMPS Z0, Z1, K2, Z2
 	VMOVUPS   Z2, K1, (CX)(R10*1)
 
-skip6:
+skip14:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R10
 	SHLQ $0x02, R10
 	ADDQ R10, BX
@@ -8782,61 +11141,489 @@ TEXT ·avx512Where(SB), $0-8
 	MOVQ         Elementwise_Rows+0(AX), R11
 
 row1:
-	VBROADCASTSS (BX), Z1
-	VBROADCASTSS (DI), Z2
-	VBROADCASTSS (R9), Z3
-	XORQ         R12, R12
-	MOVQ         Elementwise_Columns+0(AX), R13
-	SHLQ         $0x02, R13
-	ANDQ         $-64, R13
-	JEQ          skip2
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 192(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
 
-vector3:
+vectors3:
 	TESTQ   SI, SI
-	JNE     skip4
-	VMOVUPS (BX)(R12*1), Z1
-
-skip4:
-	TESTQ   R8, R8
 	JNE     skip5
-	VMOVUPS (DI)(R12*1), Z2
+	VMOVUPS (BX)(R12*1), Z1
+	VMOVUPS 64(BX)(R12*1), Z2
+	VMOVUPS 128(BX)(R12*1), Z3
+	JMP     done4
 
 skip5:
+	VBROADCASTSS (BX), Z1
+	VMOVAPS      Z1, Z2
+	VMOVAPS      Z1, Z3
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Z4
+	VMOVUPS 64(DI)(R12*1), Z5
+	VMOVUPS 128(DI)(R12*1), Z6
+	JMP     done6
+
+skip7:
+	VBROADCASTSS (DI), Z4
+	VMOVAPS      Z4, Z5
+	VMOVAPS      Z4, Z6
+
+done6:
 	TESTQ   R10, R10
-	JNE     skip6
-	VMOVUPS (R9)(R12*1), Z3
-
-skip6:
-	VCMPPS    $0x04, Z0, Z1, K2
-	VBLENDMPS Z2, Z3, K2, Z4
-	VMOVUPS   Z4, (CX)(R12*1)
-	ADDQ      $+64, R12
-	CMPQ      R12, R13
-	JLT       vector3
-
-skip2:
-	TESTQ     $+15, Elementwise_Columns+0(AX)
-	JEQ       skip7
-	TESTQ     SI, SI
-	JNE       skip8
-	VMOVUPS.Z (BX)(R12*1), K1, Z1
-
-skip8:
-	TESTQ     R8, R8
-	JNE       skip9
-	VMOVUPS.Z (DI)(R12*1), K1, Z2
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Z7
+	VMOVUPS 64(R9)(R12*1), Z8
+	VMOVUPS 128(R9)(R12*1), Z9
+	JMP     done8
 
 skip9:
-	TESTQ     R10, R10
-	JNE       skip10
-	VMOVUPS.Z (R9)(R12*1), K1, Z3
+	VBROADCASTSS (R9), Z7
+	VMOVAPS      Z7, Z8
+	VMOVAPS      Z7, Z9
+
+done8:
+	VCMPPS    $0x04, Z0, Z1, K2
+	VCMPPS    $0x04, Z0, Z2, K3
+	VCMPPS    $0x04, Z0, Z3, K4
+	VBLENDMPS Z4, Z7, K2, Z1
+	VBLENDMPS Z5, Z8, K3, Z2
+	VBLENDMPS Z6, Z9, K4, Z3
+	VMOVUPS   Z1, (CX)(R12*1)
+	VMOVUPS   Z2, 64(CX)(R12*1)
+	VMOVUPS   Z3, 128(CX)(R12*1)
+	ADDQ      $+192, R12
+	LEAQ      192(R12), R14
+	CMPQ      R14, R13
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Z1
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Z1
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Z2
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Z2
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Z3
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Z3
+
+done16:
+	VCMPPS    $0x04, Z0, Z1, K2
+	VBLENDMPS Z2, Z3, K2, Z1
+	VMOVUPS   Z1, (CX)(R12*1)
+	ADDQ      $+64, R12
+	LEAQ      64(R12), R14
+	CMPQ      R14, R13
+	JLE       vectors11
 
 skip10:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip18
+	TESTQ     SI, SI
+	JNE       skip20
+	VMOVUPS.Z (BX)(R12*1), K1, Z1
+	JMP       done19
+
+skip20:
+	VBROADCASTSS (BX), Z1
+
+done19:
+	TESTQ     R8, R8
+	JNE       skip22
+	VMOVUPS.Z (DI)(R12*1), K1, Z2
+	JMP       done21
+
+skip22:
+	VBROADCASTSS (DI), Z2
+
+done21:
+	TESTQ     R10, R10
+	JNE       skip24
+	VMOVUPS.Z (R9)(R12*1), K1, Z3
+	JMP       done23
+
+skip24:
+	VBROADCASTSS (R9), Z3
+
+done23:
 	VCMPPS    $0x04, Z0, Z1, K2
 	VBLENDMPS Z2, Z3, K2, Z1
 	VMOVUPS   Z1, K1, (CX)(R12*1)
 
+skip18:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, BX
+	MOVQ Elementwise_In+1*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, DI
+	MOVQ Elementwise_In+2*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, R9
+	ADDQ DX, CX
+	DECQ R11
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512MulAdd(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Elementwise_Columns+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Elementwise_Out+0(AX), CX
+	MOVQ     Elementwise_OutStride+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX  Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ     Elementwise_In+1*Operand__size+Operand_Data+0(AX), DI
+	MOVBQZX  Elementwise_In+1*Operand__size+Operand_Broadcast+0(AX), R8
+	MOVQ     Elementwise_In+2*Operand__size+Operand_Data+0(AX), R9
+	MOVBQZX  Elementwise_In+2*Operand__size+Operand_Broadcast+0(AX), R10
+	MOVQ     Elementwise_Rows+0(AX), R11
+
+row1:
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 192(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R12*1), Z0
+	VMOVUPS 64(BX)(R12*1), Z1
+	VMOVUPS 128(BX)(R12*1), Z2
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Z3
+	VMOVUPS 64(DI)(R12*1), Z4
+	VMOVUPS 128(DI)(R12*1), Z5
+	JMP     done6
+
 skip7:
+	VBROADCASTSS (DI), Z3
+	VMOVAPS      Z3, Z4
+	VMOVAPS      Z3, Z5
+
+done6:
+	TESTQ   R10, R10
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Z6
+	VMOVUPS 64(R9)(R12*1), Z7
+	VMOVUPS 128(R9)(R12*1), Z8
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (R9), Z6
+	VMOVAPS      Z6, Z7
+	VMOVAPS      Z6, Z8
+
+done8:
+	VMULPS  Z3, Z0, Z0
+	VMULPS  Z4, Z1, Z1
+	VMULPS  Z5, Z2, Z2
+	VADDPS  Z6, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS Z0, (CX)(R12*1)
+	VMOVUPS Z1, 64(CX)(R12*1)
+	VMOVUPS Z2, 128(CX)(R12*1)
+	ADDQ    $+192, R12
+	LEAQ    192(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Z0
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Z0
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Z1
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Z1
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Z2
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Z2
+
+done16:
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, (CX)(R12*1)
+	ADDQ    $+64, R12
+	LEAQ    64(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors11
+
+skip10:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip18
+	TESTQ     SI, SI
+	JNE       skip20
+	VMOVUPS.Z (BX)(R12*1), K1, Z0
+	JMP       done19
+
+skip20:
+	VBROADCASTSS (BX), Z0
+
+done19:
+	TESTQ     R8, R8
+	JNE       skip22
+	VMOVUPS.Z (DI)(R12*1), K1, Z1
+	JMP       done21
+
+skip22:
+	VBROADCASTSS (DI), Z1
+
+done21:
+	TESTQ     R10, R10
+	JNE       skip24
+	VMOVUPS.Z (R9)(R12*1), K1, Z2
+	JMP       done23
+
+skip24:
+	VBROADCASTSS (R9), Z2
+
+done23:
+	VMULPS  Z1, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VMOVUPS Z0, K1, (CX)(R12*1)
+
+skip18:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, BX
+	MOVQ Elementwise_In+1*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, DI
+	MOVQ Elementwise_In+2*Operand__size+Operand_Stride+0(AX), R12
+	SHLQ $0x02, R12
+	ADDQ R12, R9
+	ADDQ DX, CX
+	DECQ R11
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Clamp(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Elementwise_Columns+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Elementwise_Out+0(AX), CX
+	MOVQ     Elementwise_OutStride+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX  Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ     Elementwise_In+1*Operand__size+Operand_Data+0(AX), DI
+	MOVBQZX  Elementwise_In+1*Operand__size+Operand_Broadcast+0(AX), R8
+	MOVQ     Elementwise_In+2*Operand__size+Operand_Data+0(AX), R9
+	MOVBQZX  Elementwise_In+2*Operand__size+Operand_Broadcast+0(AX), R10
+	MOVQ     Elementwise_Rows+0(AX), R11
+
+row1:
+	XORQ R12, R12
+	MOVQ Elementwise_Columns+0(AX), R13
+	SHLQ $0x02, R13
+	LEAQ 192(R12), R14
+	CMPQ R14, R13
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R12*1), Z0
+	VMOVUPS 64(BX)(R12*1), Z1
+	VMOVUPS 128(BX)(R12*1), Z2
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Z0
+	VMOVAPS      Z0, Z1
+	VMOVAPS      Z0, Z2
+
+done4:
+	TESTQ   R8, R8
+	JNE     skip7
+	VMOVUPS (DI)(R12*1), Z3
+	VMOVUPS 64(DI)(R12*1), Z4
+	VMOVUPS 128(DI)(R12*1), Z5
+	JMP     done6
+
+skip7:
+	VBROADCASTSS (DI), Z3
+	VMOVAPS      Z3, Z4
+	VMOVAPS      Z3, Z5
+
+done6:
+	TESTQ   R10, R10
+	JNE     skip9
+	VMOVUPS (R9)(R12*1), Z6
+	VMOVUPS 64(R9)(R12*1), Z7
+	VMOVUPS 128(R9)(R12*1), Z8
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (R9), Z6
+	VMOVAPS      Z6, Z7
+	VMOVAPS      Z6, Z8
+
+done8:
+	VMAXPS  Z0, Z3, Z0
+	VMAXPS  Z1, Z4, Z1
+	VMAXPS  Z2, Z5, Z2
+	VMINPS  Z0, Z6, Z0
+	VMINPS  Z1, Z7, Z1
+	VMINPS  Z2, Z8, Z2
+	VMOVUPS Z0, (CX)(R12*1)
+	VMOVUPS Z1, 64(CX)(R12*1)
+	VMOVUPS Z2, 128(CX)(R12*1)
+	ADDQ    $+192, R12
+	LEAQ    192(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(R12), R14
+	CMPQ R14, R13
+	JGT  skip10
+
+vectors11:
+	TESTQ   SI, SI
+	JNE     skip13
+	VMOVUPS (BX)(R12*1), Z0
+	JMP     done12
+
+skip13:
+	VBROADCASTSS (BX), Z0
+
+done12:
+	TESTQ   R8, R8
+	JNE     skip15
+	VMOVUPS (DI)(R12*1), Z1
+	JMP     done14
+
+skip15:
+	VBROADCASTSS (DI), Z1
+
+done14:
+	TESTQ   R10, R10
+	JNE     skip17
+	VMOVUPS (R9)(R12*1), Z2
+	JMP     done16
+
+skip17:
+	VBROADCASTSS (R9), Z2
+
+done16:
+	VMAXPS  Z0, Z1, Z0
+	VMINPS  Z0, Z2, Z0
+	VMOVUPS Z0, (CX)(R12*1)
+	ADDQ    $+64, R12
+	LEAQ    64(R12), R14
+	CMPQ    R14, R13
+	JLE     vectors11
+
+skip10:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip18
+	TESTQ     SI, SI
+	JNE       skip20
+	VMOVUPS.Z (BX)(R12*1), K1, Z0
+	JMP       done19
+
+skip20:
+	VBROADCASTSS (BX), Z0
+
+done19:
+	TESTQ     R8, R8
+	JNE       skip22
+	VMOVUPS.Z (DI)(R12*1), K1, Z1
+	JMP       done21
+
+skip22:
+	VBROADCASTSS (DI), Z1
+
+done21:
+	TESTQ     R10, R10
+	JNE       skip24
+	VMOVUPS.Z (R9)(R12*1), K1, Z2
+	JMP       done23
+
+skip24:
+	VBROADCASTSS (R9), Z2
+
+done23:
+	VMAXPS  Z0, Z1, Z0
+	VMINPS  Z0, Z2, Z0
+	VMOVUPS Z0, K1, (CX)(R12*1)
+
+skip18:
 	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R12
 	SHLQ $0x02, R12
 	ADDQ R12, BX
@@ -8891,41 +11678,74 @@ row1:
 	XORQ         DI, DI
 	MOVQ         Rows_Columns+0(AX), R8
 	SHLQ         $0x02, R8
-	ANDQ         $-64, R8
-	JEQ          skip2
+	LEAQ         192(DI), R9
+	CMPQ         R9, R8
+	JGT          skip2
 
-vector3:
+vectors3:
 	VMOVUPS (DX)(DI*1), Z12
+	VMOVUPS 64(DX)(DI*1), Z13
+	VMOVUPS 128(DX)(DI*1), Z14
 	VMULPS  Z10, Z12, Z12
+	VMULPS  Z10, Z13, Z13
+	VMULPS  Z10, Z14, Z14
 	CMPQ    Rows_Mask+0(AX), $0x00
 	JEQ     skip4
 	VADDPS  (SI)(DI*1), Z12, Z12
+	VADDPS  64(SI)(DI*1), Z13, Z13
+	VADDPS  128(SI)(DI*1), Z14, Z14
 
 skip4:
+	VMOVUPS Z12, (BX)(DI*1)
+	VMOVUPS Z13, 64(BX)(DI*1)
+	VMOVUPS Z14, 128(BX)(DI*1)
+	VMAXPS  Z12, Z13, Z12
+	VMAXPS  Z12, Z14, Z12
+	VMAXPS  Z11, Z12, Z11
+	VMOVAPS Z11, Z11
+	ADDQ    $+192, DI
+	LEAQ    192(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(DI), R9
+	CMPQ R9, R8
+	JGT  skip5
+
+vectors6:
+	VMOVUPS (DX)(DI*1), Z12
+	VMULPS  Z10, Z12, Z12
+	CMPQ    Rows_Mask+0(AX), $0x00
+	JEQ     skip7
+	VADDPS  (SI)(DI*1), Z12, Z12
+
+skip7:
 	VMOVUPS Z12, (BX)(DI*1)
 	VMAXPS  Z11, Z12, Z11
 	VMOVAPS Z11, Z11
 	ADDQ    $+64, DI
-	CMPQ    DI, R8
-	JLT     vector3
+	LEAQ    64(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors6
 
-skip2:
+skip5:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip5
+	JEQ       skip8
 	VMOVUPS.Z (DX)(DI*1), K1, Z12
 	VMULPS    Z10, Z12, Z10
 	CMPQ      Rows_Mask+0(AX), $0x00
-	JEQ       skip6
+	JEQ       skip9
 	VMOVUPS.Z (SI)(DI*1), K1, Z12
 	VADDPS    Z12, Z10, Z10
 
-skip6:
+skip9:
 	VMOVUPS   Z10, K1, (BX)(DI*1)
 	VBLENDMPS Z10, Z0, K1, Z10
 	VMAXPS    Z11, Z10, Z10
 	VMOVAPS   Z10, Z11
 
-skip5:
+skip8:
 	VSHUFF32X4 $0x4e, Z11, Z11, Z10
 	VMAXPS     Z11, Z10, Z10
 	VSHUFF32X4 $0xb1, Z10, Z10, Z11
@@ -8938,10 +11758,68 @@ skip5:
 	XORQ       DX, DX
 	MOVQ       Rows_Columns+0(AX), SI
 	SHLQ       $0x02, SI
-	ANDQ       $-64, SI
-	JEQ        skip7
+	LEAQ       192(DX), DI
+	CMPQ       DI, SI
+	JGT        skip10
 
-vector8:
+vectors11:
+	VMOVUPS     (BX)(DX*1), Z12
+	VMOVUPS     64(BX)(DX*1), Z13
+	VMOVUPS     128(BX)(DX*1), Z14
+	VSUBPS      Z10, Z12, Z12
+	VSUBPS      Z10, Z13, Z13
+	VSUBPS      Z10, Z14, Z14
+	VMULPS      Z2, Z12, Z12
+	VMULPS      Z2, Z13, Z13
+	VMULPS      Z2, Z14, Z14
+	VCMPPS      $0x11, Z3, Z12, K2
+	VCMPPS      $0x11, Z3, Z13, K3
+	VCMPPS      $0x11, Z3, Z14, K4
+	VBLENDMPS   Z0, Z12, K2, Z12
+	VBLENDMPS   Z0, Z13, K3, Z13
+	VBLENDMPS   Z0, Z14, K4, Z18
+	VREDUCEPS   $0x09, Z12, Z14
+	VREDUCEPS   $0x09, Z13, Z16
+	VREDUCEPS   $0x09, Z18, Z19
+	VMOVAPS     Z4, Z15
+	VMOVAPS     Z4, Z17
+	VMOVAPS     Z4, Z20
+	VFMADD213PS Z5, Z14, Z15
+	VFMADD213PS Z5, Z16, Z17
+	VFMADD213PS Z5, Z19, Z20
+	VFMADD213PS Z6, Z14, Z15
+	VFMADD213PS Z6, Z16, Z17
+	VFMADD213PS Z6, Z19, Z20
+	VFMADD213PS Z7, Z14, Z15
+	VFMADD213PS Z7, Z16, Z17
+	VFMADD213PS Z7, Z19, Z20
+	VFMADD213PS Z8, Z14, Z15
+	VFMADD213PS Z8, Z16, Z17
+	VFMADD213PS Z8, Z19, Z20
+	VFMADD213PS Z9, Z14, Z15
+	VFMADD213PS Z9, Z16, Z17
+	VFMADD213PS Z9, Z19, Z20
+	VSCALEFPS   Z12, Z15, Z12
+	VSCALEFPS   Z13, Z17, Z13
+	VSCALEFPS   Z18, Z20, Z14
+	VMOVUPS     Z12, (BX)(DX*1)
+	VMOVUPS     Z13, 64(BX)(DX*1)
+	VMOVUPS     Z14, 128(BX)(DX*1)
+	VADDPS      Z13, Z12, Z12
+	VADDPS      Z14, Z12, Z12
+	VADDPS      Z12, Z11, Z11
+	VMOVAPS     Z11, Z11
+	ADDQ        $+192, DX
+	LEAQ        192(DX), DI
+	CMPQ        DI, SI
+	JLE         vectors11
+
+skip10:
+	LEAQ 64(DX), DI
+	CMPQ DI, SI
+	JGT  skip12
+
+vectors13:
 	VMOVUPS     (BX)(DX*1), Z12
 	VSUBPS      Z10, Z12, Z12
 	VMULPS      Z2, Z12, Z12
@@ -8959,12 +11837,13 @@ vector8:
 	VADDPS      Z12, Z11, Z11
 	VMOVAPS     Z11, Z11
 	ADDQ        $+64, DX
-	CMPQ        DX, SI
-	JLT         vector8
+	LEAQ        64(DX), DI
+	CMPQ        DI, SI
+	JLE         vectors13
 
-skip7:
+skip12:
 	TESTQ       $+15, Rows_Columns+0(AX)
-	JEQ         skip9
+	JEQ         skip14
 	VMOVUPS.Z   (BX)(DX*1), K1, Z12
 	VSUBPS      Z10, Z12, Z10
 	VMULPS      Z2, Z10, Z10
@@ -8983,7 +11862,7 @@ skip7:
 	VADDPS      Z10, Z11, Z10
 	VMOVAPS     Z10, Z11
 
-skip9:
+skip14:
 	VSHUFF32X4 $0x4e, Z11, Z11, Z10
 	VADDPS     Z10, Z11, Z10
 	VSHUFF32X4 $0xb1, Z10, Z10, Z11
@@ -8996,25 +11875,47 @@ skip9:
 	XORQ       DX, DX
 	MOVQ       Rows_Columns+0(AX), SI
 	SHLQ       $0x02, SI
-	ANDQ       $-64, SI
-	JEQ        skip10
+	LEAQ       192(DX), DI
+	CMPQ       DI, SI
+	JGT        skip15
 
-vector11:
+vectors16:
+	VMOVUPS (BX)(DX*1), Z11
+	VMOVUPS 64(BX)(DX*1), Z12
+	VMOVUPS 128(BX)(DX*1), Z13
+	VMULPS  Z10, Z11, Z11
+	VMULPS  Z10, Z12, Z12
+	VMULPS  Z10, Z13, Z13
+	VMOVUPS Z11, (BX)(DX*1)
+	VMOVUPS Z12, 64(BX)(DX*1)
+	VMOVUPS Z13, 128(BX)(DX*1)
+	ADDQ    $+192, DX
+	LEAQ    192(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors16
+
+skip15:
+	LEAQ 64(DX), DI
+	CMPQ DI, SI
+	JGT  skip17
+
+vectors18:
 	VMOVUPS (BX)(DX*1), Z11
 	VMULPS  Z10, Z11, Z11
 	VMOVUPS Z11, (BX)(DX*1)
 	ADDQ    $+64, DX
-	CMPQ    DX, SI
-	JLT     vector11
+	LEAQ    64(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors18
 
-skip10:
+skip17:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip12
+	JEQ       skip19
 	VMOVUPS.Z (BX)(DX*1), K1, Z11
 	VMULPS    Z10, Z11, Z10
 	VMOVUPS   Z10, K1, (BX)(DX*1)
 
-skip12:
+skip19:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -9040,21 +11941,12 @@ TEXT ·avx512LogSoftmax(SB), $0-8
 	VBROADCASTSS constants<>+64(SB), Z13
 	VBROADCASTSS constants<>+68(SB), Z14
 	VBROADCASTSS constants<>+72(SB), Z15
-	VBROADCASTSS constants<>+76(SB), Z16
-	VBROADCASTSS constants<>+80(SB), Z17
-	VBROADCASTSS constants<>+84(SB), Z18
-	VBROADCASTSS constants<>+88(SB), Z19
-	VBROADCASTSS constants<>+92(SB), Z20
-	VBROADCASTSS constants<>+96(SB), Z21
-	VBROADCASTSS constants<>+100(SB), Z22
-	VBROADCASTSS constants<>+104(SB), Z23
-	VBROADCASTSS constants<>+0(SB), Z24
 	MOVQ         Rows_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
 	LEAQ         lanes<>+0(SB), DX
-	VMOVUPS      (DX)(CX*4), Z25
-	VPMOVD2M     Z25, K1
+	VMOVUPS      (DX)(CX*4), Z16
+	VPMOVD2M     Z16, K1
 	XORQ         CX, CX
 
 row1:
@@ -9066,168 +11958,291 @@ row1:
 	IMULQ        Rows_OutStride+0(AX), BX
 	SHLQ         $0x02, BX
 	ADDQ         Rows_Out+0(AX), BX
-	VBROADCASTSS Rows_Scale+0(AX), Z25
+	VBROADCASTSS Rows_Scale+0(AX), Z16
 	MOVQ         CX, SI
 	IMULQ        Rows_MaskStride+0(AX), SI
 	SHLQ         $0x02, SI
 	ADDQ         Rows_Mask+0(AX), SI
-	VMOVAPS      Z0, Z26
+	VMOVAPS      Z0, Z17
 	XORQ         DI, DI
 	MOVQ         Rows_Columns+0(AX), R8
 	SHLQ         $0x02, R8
-	ANDQ         $-64, R8
-	JEQ          skip2
+	LEAQ         192(DI), R9
+	CMPQ         R9, R8
+	JGT          skip2
 
-vector3:
-	VMOVUPS (DX)(DI*1), Z27
-	VMULPS  Z25, Z27, Z27
+vectors3:
+	VMOVUPS (DX)(DI*1), Z18
+	VMOVUPS 64(DX)(DI*1), Z19
+	VMOVUPS 128(DX)(DI*1), Z20
+	VMULPS  Z16, Z18, Z18
+	VMULPS  Z16, Z19, Z19
+	VMULPS  Z16, Z20, Z20
 	CMPQ    Rows_Mask+0(AX), $0x00
 	JEQ     skip4
-	VADDPS  (SI)(DI*1), Z27, Z27
+	VADDPS  (SI)(DI*1), Z18, Z18
+	VADDPS  64(SI)(DI*1), Z19, Z19
+	VADDPS  128(SI)(DI*1), Z20, Z20
 
 skip4:
-	VMOVUPS Z27, (BX)(DI*1)
-	VMAXPS  Z26, Z27, Z26
-	VMOVAPS Z26, Z26
-	ADDQ    $+64, DI
-	CMPQ    DI, R8
-	JLT     vector3
+	VMOVUPS Z18, (BX)(DI*1)
+	VMOVUPS Z19, 64(BX)(DI*1)
+	VMOVUPS Z20, 128(BX)(DI*1)
+	VMAXPS  Z18, Z19, Z18
+	VMAXPS  Z18, Z20, Z18
+	VMAXPS  Z17, Z18, Z17
+	VMOVAPS Z17, Z17
+	ADDQ    $+192, DI
+	LEAQ    192(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors3
 
 skip2:
-	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip5
-	VMOVUPS.Z (DX)(DI*1), K1, Z27
-	VMULPS    Z25, Z27, Z25
-	CMPQ      Rows_Mask+0(AX), $0x00
-	JEQ       skip6
-	VMOVUPS.Z (SI)(DI*1), K1, Z27
-	VADDPS    Z27, Z25, Z25
+	LEAQ 64(DI), R9
+	CMPQ R9, R8
+	JGT  skip5
 
-skip6:
-	VMOVUPS   Z25, K1, (BX)(DI*1)
-	VBLENDMPS Z25, Z0, K1, Z25
-	VMAXPS    Z26, Z25, Z25
-	VMOVAPS   Z25, Z26
+vectors6:
+	VMOVUPS (DX)(DI*1), Z18
+	VMULPS  Z16, Z18, Z18
+	CMPQ    Rows_Mask+0(AX), $0x00
+	JEQ     skip7
+	VADDPS  (SI)(DI*1), Z18, Z18
+
+skip7:
+	VMOVUPS Z18, (BX)(DI*1)
+	VMAXPS  Z17, Z18, Z17
+	VMOVAPS Z17, Z17
+	ADDQ    $+64, DI
+	LEAQ    64(DI), R9
+	CMPQ    R9, R8
+	JLE     vectors6
 
 skip5:
-	VSHUFF32X4 $0x4e, Z26, Z26, Z25
-	VMAXPS     Z26, Z25, Z25
-	VSHUFF32X4 $0xb1, Z25, Z25, Z26
-	VMAXPS     Z25, Z26, Z25
-	VPERMILPS  $0x4e, Z25, Z26
-	VMAXPS     Z25, Z26, Z25
-	VPERMILPS  $0xb1, Z25, Z26
-	VMAXPS     Z25, Z26, Z25
-	VMOVAPS    Z1, Z26
+	TESTQ     $+15, Rows_Columns+0(AX)
+	JEQ       skip8
+	VMOVUPS.Z (DX)(DI*1), K1, Z18
+	VMULPS    Z16, Z18, Z16
+	CMPQ      Rows_Mask+0(AX), $0x00
+	JEQ       skip9
+	VMOVUPS.Z (SI)(DI*1), K1, Z18
+	VADDPS    Z18, Z16, Z16
+
+skip9:
+	VMOVUPS   Z16, K1, (BX)(DI*1)
+	VBLENDMPS Z16, Z0, K1, Z16
+	VMAXPS    Z17, Z16, Z16
+	VMOVAPS   Z16, Z17
+
+skip8:
+	VSHUFF32X4 $0x4e, Z17, Z17, Z16
+	VMAXPS     Z17, Z16, Z16
+	VSHUFF32X4 $0xb1, Z16, Z16, Z17
+	VMAXPS     Z16, Z17, Z16
+	VPERMILPS  $0x4e, Z16, Z17
+	VMAXPS     Z16, Z17, Z16
+	VPERMILPS  $0xb1, Z16, Z17
+	VMAXPS     Z16, Z17, Z16
+	VMOVAPS    Z1, Z17
 	XORQ       DX, DX
 	MOVQ       Rows_Columns+0(AX), SI
 	SHLQ       $0x02, SI
-	ANDQ       $-64, SI
-	JEQ        skip7
+	LEAQ       192(DX), DI
+	CMPQ       DI, SI
+	JGT        skip10
 
-vector8:
-	VMOVUPS     (BX)(DX*1), Z27
-	VSUBPS      Z25, Z27, Z27
-	VMULPS      Z2, Z27, Z27
-	VCMPPS      $0x11, Z3, Z27, K2
-	VBLENDMPS   Z0, Z27, K2, Z27
-	VREDUCEPS   $0x09, Z27, Z28
-	VMOVAPS     Z4, Z29
-	VFMADD213PS Z5, Z28, Z29
-	VFMADD213PS Z6, Z28, Z29
-	VFMADD213PS Z7, Z28, Z29
-	VFMADD213PS Z8, Z28, Z29
-	VFMADD213PS Z9, Z28, Z29
-	VSCALEFPS   Z27, Z29, Z27
-	VADDPS      Z27, Z26, Z26
-	VMOVAPS     Z26, Z26
-	ADDQ        $+64, DX
-	CMPQ        DX, SI
-	JLT         vector8
-
-skip7:
-	TESTQ       $+15, Rows_Columns+0(AX)
-	JEQ         skip9
-	VMOVUPS.Z   (BX)(DX*1), K1, Z27
-	VSUBPS      Z25, Z27, Z27
-	VMULPS      Z2, Z27, Z27
-	VCMPPS      $0x11, Z3, Z27, K2
-	VBLENDMPS   Z0, Z27, K2, Z27
-	VREDUCEPS   $0x09, Z27, Z28
-	VMOVAPS     Z4, Z29
-	VFMADD213PS Z5, Z28, Z29
-	VFMADD213PS Z6, Z28, Z29
-	VFMADD213PS Z7, Z28, Z29
-	VFMADD213PS Z8, Z28, Z29
-	VFMADD213PS Z9, Z28, Z29
-	VSCALEFPS   Z27, Z29, Z27
-	VBLENDMPS   Z27, Z1, K1, Z27
-	VADDPS      Z27, Z26, Z26
-	VMOVAPS     Z26, Z26
-
-skip9:
-	VSHUFF32X4  $0x4e, Z26, Z26, Z27
-	VADDPS      Z27, Z26, Z26
-	VSHUFF32X4  $0xb1, Z26, Z26, Z27
-	VADDPS      Z27, Z26, Z26
-	VPERMILPS   $0x4e, Z26, Z27
-	VADDPS      Z27, Z26, Z26
-	VPERMILPS   $0xb1, Z26, Z27
-	VADDPS      Z27, Z26, Z26
-	VCMPPS      $0x11, Z10, Z26, K2
-	VMULPS      Z11, Z26, Z27
-	VBLENDMPS   Z27, Z26, K2, Z27
-	VBLENDMPS   Z12, Z1, K2, Z28
-	VPSUBD      Z13, Z27, Z27
-	VPSRAD      $0x17, Z27, Z29
-	VCVTDQ2PS   Z29, Z29
-	VANDPS      Z14, Z27, Z27
-	VPADDD      Z13, Z27, Z27
-	VSUBPS      Z9, Z27, Z30
-	VADDPS      Z9, Z27, Z27
-	VDIVPS      Z27, Z30, Z27
-	VADDPS      Z28, Z29, Z28
-	VMULPS      Z27, Z27, Z29
-	VMOVAPS     Z16, Z30
-	VFMADD213PS Z17, Z29, Z30
-	VFMADD213PS Z18, Z29, Z30
-	VFMADD213PS Z19, Z29, Z30
-	VFMADD213PS Z20, Z29, Z30
-	VFMADD213PS Z21, Z29, Z30
-	VFMADD213PS Z22, Z29, Z30
-	VMULPS      Z30, Z27, Z27
-	VMOVAPS     Z27, Z27
-	VFMADD231PS Z15, Z28, Z27
-	VCMPPS      $0x11, Z23, Z26, K2
-	VBLENDMPS   Z27, Z26, K2, Z27
-	VCMPPS      $0x11, Z1, Z26, K2
-	VBLENDMPS   Z24, Z27, K2, Z27
-	VCMPPS      $0x00, Z1, Z26, K2
-	VBLENDMPS   Z0, Z27, K2, Z26
-	XORQ        DX, DX
-	MOVQ        Rows_Columns+0(AX), SI
-	SHLQ        $0x02, SI
-	ANDQ        $-64, SI
-	JEQ         skip10
-
-vector11:
-	VMOVUPS (BX)(DX*1), Z27
-	VSUBPS  Z25, Z27, Z27
-	VSUBPS  Z26, Z27, Z27
-	VMOVUPS Z27, (BX)(DX*1)
-	ADDQ    $+64, DX
-	CMPQ    DX, SI
-	JLT     vector11
+vectors11:
+	VMOVUPS     (BX)(DX*1), Z18
+	VMOVUPS     64(BX)(DX*1), Z19
+	VMOVUPS     128(BX)(DX*1), Z20
+	VSUBPS      Z16, Z18, Z18
+	VSUBPS      Z16, Z19, Z19
+	VSUBPS      Z16, Z20, Z20
+	VMULPS      Z2, Z18, Z18
+	VMULPS      Z2, Z19, Z19
+	VMULPS      Z2, Z20, Z20
+	VCMPPS      $0x11, Z3, Z18, K2
+	VCMPPS      $0x11, Z3, Z19, K3
+	VCMPPS      $0x11, Z3, Z20, K4
+	VBLENDMPS   Z0, Z18, K2, Z18
+	VBLENDMPS   Z0, Z19, K3, Z19
+	VBLENDMPS   Z0, Z20, K4, Z24
+	VREDUCEPS   $0x09, Z18, Z20
+	VREDUCEPS   $0x09, Z19, Z22
+	VREDUCEPS   $0x09, Z24, Z25
+	VMOVAPS     Z4, Z21
+	VMOVAPS     Z4, Z23
+	VMOVAPS     Z4, Z26
+	VFMADD213PS Z5, Z20, Z21
+	VFMADD213PS Z5, Z22, Z23
+	VFMADD213PS Z5, Z25, Z26
+	VFMADD213PS Z6, Z20, Z21
+	VFMADD213PS Z6, Z22, Z23
+	VFMADD213PS Z6, Z25, Z26
+	VFMADD213PS Z7, Z20, Z21
+	VFMADD213PS Z7, Z22, Z23
+	VFMADD213PS Z7, Z25, Z26
+	VFMADD213PS Z8, Z20, Z21
+	VFMADD213PS Z8, Z22, Z23
+	VFMADD213PS Z8, Z25, Z26
+	VFMADD213PS Z9, Z20, Z21
+	VFMADD213PS Z9, Z22, Z23
+	VFMADD213PS Z9, Z25, Z26
+	VSCALEFPS   Z18, Z21, Z18
+	VSCALEFPS   Z19, Z23, Z19
+	VSCALEFPS   Z24, Z26, Z20
+	VADDPS      Z19, Z18, Z18
+	VADDPS      Z20, Z18, Z18
+	VADDPS      Z18, Z17, Z17
+	VMOVAPS     Z17, Z17
+	ADDQ        $+192, DX
+	LEAQ        192(DX), DI
+	CMPQ        DI, SI
+	JLE         vectors11
 
 skip10:
-	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip12
-	VMOVUPS.Z (BX)(DX*1), K1, Z27
-	VSUBPS    Z25, Z27, Z25
-	VSUBPS    Z26, Z25, Z25
-	VMOVUPS   Z25, K1, (BX)(DX*1)
+	LEAQ 64(DX), DI
+	CMPQ DI, SI
+	JGT  skip12
+
+vectors13:
+	VMOVUPS     (BX)(DX*1), Z18
+	VSUBPS      Z16, Z18, Z18
+	VMULPS      Z2, Z18, Z18
+	VCMPPS      $0x11, Z3, Z18, K2
+	VBLENDMPS   Z0, Z18, K2, Z18
+	VREDUCEPS   $0x09, Z18, Z19
+	VMOVAPS     Z4, Z20
+	VFMADD213PS Z5, Z19, Z20
+	VFMADD213PS Z6, Z19, Z20
+	VFMADD213PS Z7, Z19, Z20
+	VFMADD213PS Z8, Z19, Z20
+	VFMADD213PS Z9, Z19, Z20
+	VSCALEFPS   Z18, Z20, Z18
+	VADDPS      Z18, Z17, Z17
+	VMOVAPS     Z17, Z17
+	ADDQ        $+64, DX
+	LEAQ        64(DX), DI
+	CMPQ        DI, SI
+	JLE         vectors13
 
 skip12:
+	TESTQ       $+15, Rows_Columns+0(AX)
+	JEQ         skip14
+	VMOVUPS.Z   (BX)(DX*1), K1, Z18
+	VSUBPS      Z16, Z18, Z18
+	VMULPS      Z2, Z18, Z18
+	VCMPPS      $0x11, Z3, Z18, K2
+	VBLENDMPS   Z0, Z18, K2, Z18
+	VREDUCEPS   $0x09, Z18, Z19
+	VMOVAPS     Z4, Z20
+	VFMADD213PS Z5, Z19, Z20
+	VFMADD213PS Z6, Z19, Z20
+	VFMADD213PS Z7, Z19, Z20
+	VFMADD213PS Z8, Z19, Z20
+	VFMADD213PS Z9, Z19, Z20
+	VSCALEFPS   Z18, Z20, Z18
+	VBLENDMPS   Z18, Z1, K1, Z18
+	VADDPS      Z18, Z17, Z17
+	VMOVAPS     Z17, Z17
+
+skip14:
+	VSHUFF32X4   $0x4e, Z17, Z17, Z18
+	VADDPS       Z18, Z17, Z17
+	VSHUFF32X4   $0xb1, Z17, Z17, Z18
+	VADDPS       Z18, Z17, Z17
+	VPERMILPS    $0x4e, Z17, Z18
+	VADDPS       Z18, Z17, Z17
+	VPERMILPS    $0xb1, Z17, Z18
+	VADDPS       Z18, Z17, Z17
+	VCMPPS       $0x11, Z10, Z17, K2
+	VMULPS       Z11, Z17, Z18
+	VBLENDMPS    Z18, Z17, K2, Z18
+	VBLENDMPS    Z12, Z1, K2, Z19
+	VPSUBD       Z13, Z18, Z18
+	VPSRAD       $0x17, Z18, Z20
+	VCVTDQ2PS    Z20, Z20
+	VANDPS       Z14, Z18, Z18
+	VPADDD       Z13, Z18, Z18
+	VSUBPS       Z9, Z18, Z21
+	VADDPS       Z9, Z18, Z18
+	VDIVPS       Z18, Z21, Z18
+	VADDPS       Z19, Z20, Z19
+	VMULPS       Z18, Z18, Z20
+	VBROADCASTSS constants<>+76(SB), Z21
+	VMOVAPS      Z21, Z21
+	VBROADCASTSS constants<>+80(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VBROADCASTSS constants<>+84(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VBROADCASTSS constants<>+88(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VBROADCASTSS constants<>+92(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VBROADCASTSS constants<>+96(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VBROADCASTSS constants<>+100(SB), Z22
+	VFMADD213PS  Z22, Z20, Z21
+	VMULPS       Z21, Z18, Z18
+	VMOVAPS      Z18, Z18
+	VFMADD231PS  Z15, Z19, Z18
+	VBROADCASTSS constants<>+104(SB), Z19
+	VCMPPS       $0x11, Z19, Z17, K2
+	VBLENDMPS    Z18, Z17, K2, Z18
+	VCMPPS       $0x11, Z1, Z17, K2
+	VBROADCASTSS constants<>+0(SB), Z19
+	VBLENDMPS    Z19, Z18, K2, Z18
+	VCMPPS       $0x00, Z1, Z17, K2
+	VBLENDMPS    Z0, Z18, K2, Z17
+	XORQ         DX, DX
+	MOVQ         Rows_Columns+0(AX), SI
+	SHLQ         $0x02, SI
+	LEAQ         192(DX), DI
+	CMPQ         DI, SI
+	JGT          skip15
+
+vectors16:
+	VMOVUPS (BX)(DX*1), Z18
+	VMOVUPS 64(BX)(DX*1), Z19
+	VMOVUPS 128(BX)(DX*1), Z20
+	VSUBPS  Z16, Z18, Z18
+	VSUBPS  Z16, Z19, Z19
+	VSUBPS  Z16, Z20, Z20
+	VSUBPS  Z17, Z18, Z18
+	VSUBPS  Z17, Z19, Z19
+	VSUBPS  Z17, Z20, Z20
+	VMOVUPS Z18, (BX)(DX*1)
+	VMOVUPS Z19, 64(BX)(DX*1)
+	VMOVUPS Z20, 128(BX)(DX*1)
+	ADDQ    $+192, DX
+	LEAQ    192(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors16
+
+skip15:
+	LEAQ 64(DX), DI
+	CMPQ DI, SI
+	JGT  skip17
+
+vectors18:
+	VMOVUPS (BX)(DX*1), Z18
+	VSUBPS  Z16, Z18, Z18
+	VSUBPS  Z17, Z18, Z18
+	VMOVUPS Z18, (BX)(DX*1)
+	ADDQ    $+64, DX
+	LEAQ    64(DX), DI
+	CMPQ    DI, SI
+	JLE     vectors18
+
+skip17:
+	TESTQ     $+15, Rows_Columns+0(AX)
+	JEQ       skip19
+	VMOVUPS.Z (BX)(DX*1), K1, Z18
+	VSUBPS    Z16, Z18, Z16
+	VSUBPS    Z17, Z16, Z16
+	VMOVUPS   Z16, K1, (BX)(DX*1)
+
+skip19:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -9267,26 +12282,46 @@ row1:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-64, DI
-	JEQ          skip3
+	LEAQ         192(SI), R8
+	CMPQ         R8, DI
+	JGT          skip3
 
-vector4:
+vectors4:
+	VMOVUPS (DX)(SI*1), Z4
+	VMOVUPS 64(DX)(SI*1), Z5
+	VMOVUPS 128(DX)(SI*1), Z6
+	VADDPS  Z5, Z4, Z4
+	VADDPS  Z6, Z4, Z4
+	VADDPS  Z4, Z3, Z3
+	VMOVAPS Z3, Z3
+	ADDQ    $+192, SI
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors4
+
+skip3:
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JGT  skip5
+
+vectors6:
 	VMOVUPS (DX)(SI*1), Z4
 	VADDPS  Z4, Z3, Z3
 	VMOVAPS Z3, Z3
 	ADDQ    $+64, SI
-	CMPQ    SI, DI
-	JLT     vector4
+	LEAQ    64(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors6
 
-skip3:
+skip5:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip5
+	JEQ       skip7
 	VMOVUPS.Z (DX)(SI*1), K1, Z4
 	VBLENDMPS Z4, Z0, K1, Z4
 	VADDPS    Z4, Z3, Z3
 	VMOVAPS   Z3, Z3
 
-skip5:
+skip7:
 	VSHUFF32X4 $0x4e, Z3, Z3, Z4
 	VADDPS     Z4, Z3, Z3
 	VSHUFF32X4 $0xb1, Z3, Z3, Z4
@@ -9302,22 +12337,48 @@ skip2:
 	XORQ    SI, SI
 	MOVQ    Rows_Columns+0(AX), DI
 	SHLQ    $0x02, DI
-	ANDQ    $-64, DI
-	JEQ     skip6
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JGT     skip8
 
-vector7:
+vectors9:
+	VMOVUPS (DX)(SI*1), Z5
+	VMOVUPS 64(DX)(SI*1), Z6
+	VMOVUPS 128(DX)(SI*1), Z7
+	VSUBPS  Z3, Z5, Z5
+	VSUBPS  Z3, Z6, Z6
+	VSUBPS  Z3, Z7, Z7
+	VMULPS  Z5, Z5, Z5
+	VMULPS  Z6, Z6, Z6
+	VMULPS  Z7, Z7, Z7
+	VADDPS  Z6, Z5, Z5
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z5, Z4, Z4
+	VMOVAPS Z4, Z4
+	ADDQ    $+192, SI
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors9
+
+skip8:
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JGT  skip10
+
+vectors11:
 	VMOVUPS (DX)(SI*1), Z5
 	VSUBPS  Z3, Z5, Z5
 	VMULPS  Z5, Z5, Z5
 	VADDPS  Z5, Z4, Z4
 	VMOVAPS Z4, Z4
 	ADDQ    $+64, SI
-	CMPQ    SI, DI
-	JLT     vector7
+	LEAQ    64(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors11
 
-skip6:
+skip10:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip8
+	JEQ       skip12
 	VMOVUPS.Z (DX)(SI*1), K1, Z5
 	VSUBPS    Z3, Z5, Z5
 	VMULPS    Z5, Z5, Z5
@@ -9325,7 +12386,7 @@ skip6:
 	VADDPS    Z5, Z4, Z4
 	VMOVAPS   Z4, Z4
 
-skip8:
+skip12:
 	VSHUFF32X4   $0x4e, Z4, Z4, Z5
 	VADDPS       Z5, Z4, Z4
 	VSHUFF32X4   $0xb1, Z4, Z4, Z5
@@ -9342,27 +12403,52 @@ skip8:
 	XORQ         SI, SI
 	MOVQ         Rows_Columns+0(AX), DI
 	SHLQ         $0x02, DI
-	ANDQ         $-64, DI
-	JEQ          skip9
+	LEAQ         192(SI), R8
+	CMPQ         R8, DI
+	JGT          skip13
 
-vector10:
+vectors14:
+	VMOVUPS (DX)(SI*1), Z4
+	VMOVUPS 64(DX)(SI*1), Z5
+	VMOVUPS 128(DX)(SI*1), Z6
+	VSUBPS  Z3, Z4, Z4
+	VSUBPS  Z3, Z5, Z5
+	VSUBPS  Z3, Z6, Z6
+	VMULPS  Z2, Z4, Z4
+	VMULPS  Z2, Z5, Z5
+	VMULPS  Z2, Z6, Z6
+	VMOVUPS Z4, (BX)(SI*1)
+	VMOVUPS Z5, 64(BX)(SI*1)
+	VMOVUPS Z6, 128(BX)(SI*1)
+	ADDQ    $+192, SI
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors14
+
+skip13:
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JGT  skip15
+
+vectors16:
 	VMOVUPS (DX)(SI*1), Z4
 	VSUBPS  Z3, Z4, Z4
 	VMULPS  Z2, Z4, Z4
 	VMOVUPS Z4, (BX)(SI*1)
 	ADDQ    $+64, SI
-	CMPQ    SI, DI
-	JLT     vector10
+	LEAQ    64(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors16
 
-skip9:
+skip15:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip11
+	JEQ       skip17
 	VMOVUPS.Z (DX)(SI*1), K1, Z4
 	VSUBPS    Z3, Z4, Z3
 	VMULPS    Z2, Z3, Z2
 	VMOVUPS   Z2, K1, (BX)(SI*1)
 
-skip11:
+skip17:
 	INCQ CX
 	CMPQ CX, Rows_Count+0(AX)
 	JLT  row1
@@ -9394,26 +12480,46 @@ row1:
 	XORQ    SI, SI
 	MOVQ    Rows_Columns+0(AX), DI
 	SHLQ    $0x02, DI
-	ANDQ    $-64, DI
-	JEQ     skip2
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JGT     skip2
 
-vector3:
+vectors3:
+	VMOVUPS (DX)(SI*1), Z2
+	VMOVUPS 64(DX)(SI*1), Z3
+	VMOVUPS 128(DX)(SI*1), Z4
+	VADDPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z2, Z1, Z1
+	VMOVAPS Z1, Z1
+	ADDQ    $+192, SI
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors3
+
+skip2:
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JGT  skip4
+
+vectors5:
 	VMOVUPS (DX)(SI*1), Z2
 	VADDPS  Z2, Z1, Z1
 	VMOVAPS Z1, Z1
 	ADDQ    $+64, SI
-	CMPQ    SI, DI
-	JLT     vector3
+	LEAQ    64(SI), R8
+	CMPQ    R8, DI
+	JLE     vectors5
 
-skip2:
+skip4:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip4
+	JEQ       skip6
 	VMOVUPS.Z (DX)(SI*1), K1, Z2
 	VBLENDMPS Z2, Z0, K1, Z2
 	VADDPS    Z2, Z1, Z1
 	VMOVAPS   Z1, Z1
 
-skip4:
+skip6:
 	VSHUFF32X4   $0x4e, Z1, Z1, Z2
 	VADDPS       Z2, Z1, Z1
 	VSHUFF32X4   $0xb1, Z1, Z1, Z2
@@ -9456,22 +12562,48 @@ row1:
 	XORQ    SI, SI
 	MOVQ    Rows_Columns+0(AX), DI
 	SHLQ    $0x02, DI
-	ANDQ    $-64, DI
-	JEQ     skip2
+	LEAQ    192(SI), R8
+	CMPQ    R8, DI
+	JGT     skip2
 
-vector3:
+vectors3:
+	VMOVUPS   (DX)(SI*1), Z2
+	VMOVUPS   64(DX)(SI*1), Z3
+	VMOVUPS   128(DX)(SI*1), Z4
+	VCMPPS    $0x03, Z3, Z3, K2
+	VMAXPS    Z2, Z3, Z2
+	VBLENDMPS Z3, Z2, K2, Z2
+	VCMPPS    $0x03, Z4, Z4, K2
+	VMAXPS    Z2, Z4, Z2
+	VBLENDMPS Z4, Z2, K2, Z2
+	VCMPPS    $0x03, Z2, Z2, K2
+	VMAXPS    Z1, Z2, Z1
+	VBLENDMPS Z2, Z1, K2, Z1
+	VMOVAPS   Z1, Z1
+	ADDQ      $+192, SI
+	LEAQ      192(SI), R8
+	CMPQ      R8, DI
+	JLE       vectors3
+
+skip2:
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JGT  skip4
+
+vectors5:
 	VMOVUPS   (DX)(SI*1), Z2
 	VCMPPS    $0x03, Z2, Z2, K2
 	VMAXPS    Z1, Z2, Z1
 	VBLENDMPS Z2, Z1, K2, Z1
 	VMOVAPS   Z1, Z1
 	ADDQ      $+64, SI
-	CMPQ      SI, DI
-	JLT       vector3
+	LEAQ      64(SI), R8
+	CMPQ      R8, DI
+	JLE       vectors5
 
-skip2:
+skip4:
 	TESTQ     $+15, Rows_Columns+0(AX)
-	JEQ       skip4
+	JEQ       skip6
 	VMOVUPS.Z (DX)(SI*1), K1, Z2
 	VBLENDMPS Z2, Z0, K1, Z2
 	VCMPPS    $0x03, Z2, Z2, K2
@@ -9479,7 +12611,7 @@ skip2:
 	VBLENDMPS Z2, Z1, K2, Z1
 	VMOVAPS   Z1, Z1
 
-skip4:
+skip6:
 	VSHUFF32X4 $0x4e, Z1, Z1, Z2
 	VCMPPS     $0x03, Z2, Z2, K2
 	VMAXPS     Z1, Z2, Z1
@@ -10886,7 +14018,7 @@ skip51:
 
 pixels77:
 	XORQ DX, DX
-	LEAQ 64(DX), BX
+	LEAQ 128(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip78
 
@@ -10895,6 +14027,10 @@ channels79:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -10912,14 +14048,22 @@ tapRow80:
 	MOVQ Window_TapColumns+0(AX), R10
 
 tap81:
-	VMOVUPS     (R9), Z4
-	VFMADD231PS (R8), Z4, Z0
-	VMOVUPS     64(R9), Z4
-	VFMADD231PS 64(R8), Z4, Z1
-	VMOVUPS     128(R9), Z4
-	VFMADD231PS 128(R8), Z4, Z2
-	VMOVUPS     192(R9), Z4
-	VFMADD231PS 192(R8), Z4, Z3
+	VMOVUPS     (R9), Z8
+	VFMADD231PS (R8), Z8, Z0
+	VMOVUPS     64(R9), Z8
+	VFMADD231PS 64(R8), Z8, Z1
+	VMOVUPS     128(R9), Z8
+	VFMADD231PS 128(R8), Z8, Z2
+	VMOVUPS     192(R9), Z8
+	VFMADD231PS 192(R8), Z8, Z3
+	VMOVUPS     256(R9), Z8
+	VFMADD231PS 256(R8), Z8, Z4
+	VMOVUPS     320(R9), Z8
+	VFMADD231PS 320(R8), Z8, Z5
+	VMOVUPS     384(R9), Z8
+	VFMADD231PS 384(R8), Z8, Z6
+	VMOVUPS     448(R9), Z8
+	VFMADD231PS 448(R8), Z8, Z7
 	MOVQ        Window_ColumnStride+0(AX), R11
 	LEAQ        (R8)(R11*4), R8
 	MOVQ        Window_Channels+0(AX), R11
@@ -10938,28 +14082,44 @@ tap81:
 	JEQ         skip82
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z4
-	VADDPS      Z4, Z0, Z0
-	VMOVUPS     64(SI), Z4
-	VADDPS      Z4, Z1, Z1
-	VMOVUPS     128(SI), Z4
-	VADDPS      Z4, Z2, Z2
-	VMOVUPS     192(SI), Z4
-	VADDPS      Z4, Z3, Z3
+	VMOVUPS     (SI), Z8
+	VADDPS      Z8, Z0, Z0
+	VMOVUPS     64(SI), Z8
+	VADDPS      Z8, Z1, Z1
+	VMOVUPS     128(SI), Z8
+	VADDPS      Z8, Z2, Z2
+	VMOVUPS     192(SI), Z8
+	VADDPS      Z8, Z3, Z3
+	VMOVUPS     256(SI), Z8
+	VADDPS      Z8, Z4, Z4
+	VMOVUPS     320(SI), Z8
+	VADDPS      Z8, Z5, Z5
+	VMOVUPS     384(SI), Z8
+	VADDPS      Z8, Z6, Z6
+	VMOVUPS     448(SI), Z8
+	VADDPS      Z8, Z7, Z7
 
 skip82:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip83
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z4
-	VMAXPS       Z0, Z4, Z0
-	VMAXPS       Z1, Z4, Z1
-	VMAXPS       Z2, Z4, Z2
-	VMAXPS       Z3, Z4, Z3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z4
-	VMINPS       Z0, Z4, Z0
-	VMINPS       Z1, Z4, Z1
-	VMINPS       Z2, Z4, Z2
-	VMINPS       Z3, Z4, Z3
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
 
 skip83:
 	MOVQ    CX, SI
@@ -10971,19 +14131,25 @@ skip83:
 	VMOVUPS Z1, 64(SI)
 	VMOVUPS Z2, 128(SI)
 	VMOVUPS Z3, 192(SI)
-	ADDQ    $+64, DX
-	LEAQ    64(DX), BX
+	VMOVUPS Z4, 256(SI)
+	VMOVUPS Z5, 320(SI)
+	VMOVUPS Z6, 384(SI)
+	VMOVUPS Z7, 448(SI)
+	ADDQ    $+128, DX
+	LEAQ    128(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
 	JLE     channels79
 
 skip78:
-	LEAQ 32(DX), BX
+	LEAQ 64(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip84
 
 channels85:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -11001,10 +14167,14 @@ tapRow86:
 	MOVQ Window_TapColumns+0(AX), R10
 
 tap87:
-	VMOVUPS     (R9), Z2
-	VFMADD231PS (R8), Z2, Z0
-	VMOVUPS     64(R9), Z2
-	VFMADD231PS 64(R8), Z2, Z1
+	VMOVUPS     (R9), Z4
+	VFMADD231PS (R8), Z4, Z0
+	VMOVUPS     64(R9), Z4
+	VFMADD231PS 64(R8), Z4, Z1
+	VMOVUPS     128(R9), Z4
+	VFMADD231PS 128(R8), Z4, Z2
+	VMOVUPS     192(R9), Z4
+	VFMADD231PS 192(R8), Z4, Z3
 	MOVQ        Window_ColumnStride+0(AX), R11
 	LEAQ        (R8)(R11*4), R8
 	MOVQ        Window_Channels+0(AX), R11
@@ -11023,20 +14193,28 @@ tap87:
 	JEQ         skip88
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z2
-	VADDPS      Z2, Z0, Z0
-	VMOVUPS     64(SI), Z2
-	VADDPS      Z2, Z1, Z1
+	VMOVUPS     (SI), Z4
+	VADDPS      Z4, Z0, Z0
+	VMOVUPS     64(SI), Z4
+	VADDPS      Z4, Z1, Z1
+	VMOVUPS     128(SI), Z4
+	VADDPS      Z4, Z2, Z2
+	VMOVUPS     192(SI), Z4
+	VADDPS      Z4, Z3, Z3
 
 skip88:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip89
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
-	VMAXPS       Z0, Z2, Z0
-	VMAXPS       Z1, Z2, Z1
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
-	VMINPS       Z0, Z2, Z0
-	VMINPS       Z1, Z2, Z1
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip89:
 	MOVQ    CX, SI
@@ -11046,18 +14224,21 @@ skip89:
 	ADDQ    BX, SI
 	VMOVUPS Z0, (SI)
 	VMOVUPS Z1, 64(SI)
-	ADDQ    $+32, DX
-	LEAQ    32(DX), BX
+	VMOVUPS Z2, 128(SI)
+	VMOVUPS Z3, 192(SI)
+	ADDQ    $+64, DX
+	LEAQ    64(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
 	JLE     channels85
 
 skip84:
-	LEAQ 16(DX), BX
+	LEAQ 32(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip90
 
 channels91:
 	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -11075,8 +14256,10 @@ tapRow92:
 	MOVQ Window_TapColumns+0(AX), R10
 
 tap93:
-	VMOVUPS     (R9), Z1
-	VFMADD231PS (R8), Z1, Z0
+	VMOVUPS     (R9), Z2
+	VFMADD231PS (R8), Z2, Z0
+	VMOVUPS     64(R9), Z2
+	VFMADD231PS 64(R8), Z2, Z1
 	MOVQ        Window_ColumnStride+0(AX), R11
 	LEAQ        (R8)(R11*4), R8
 	MOVQ        Window_Channels+0(AX), R11
@@ -11095,18 +14278,90 @@ tap93:
 	JEQ         skip94
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z1
-	VADDPS      Z1, Z0, Z0
+	VMOVUPS     (SI), Z2
+	VADDPS      Z2, Z0, Z0
+	VMOVUPS     64(SI), Z2
+	VADDPS      Z2, Z1, Z1
 
 skip94:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip95
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+
+skip95:
+	MOVQ    CX, SI
+	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
+	SHLQ    $0x02, SI
+	ADDQ    Window_Finish+Finish_Out+0(AX), SI
+	ADDQ    BX, SI
+	VMOVUPS Z0, (SI)
+	VMOVUPS Z1, 64(SI)
+	ADDQ    $+32, DX
+	LEAQ    32(DX), BX
+	CMPQ    BX, Window_Channels+0(AX)
+	JLE     channels91
+
+skip90:
+	LEAQ 16(DX), BX
+	CMPQ BX, Window_Channels+0(AX)
+	JGT  skip96
+
+channels97:
+	VXORPS Z0, Z0, Z0
+	MOVQ   CX, BX
+	IMULQ  Window_PixelStride+0(AX), BX
+	SHLQ   $0x02, BX
+	ADDQ   Window_In+0(AX), BX
+	MOVQ   Window_Weights+0(AX), SI
+	LEAQ   (BX)(DX*4), BX
+	LEAQ   (SI)(DX*4), SI
+	MOVQ   Window_PixelStride+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_TapRows+0(AX), DI
+
+tapRow98:
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
+
+tap99:
+	VMOVUPS     (R9), Z1
+	VFMADD231PS (R8), Z1, Z0
+	MOVQ        Window_ColumnStride+0(AX), R11
+	LEAQ        (R8)(R11*4), R8
+	MOVQ        Window_Channels+0(AX), R11
+	LEAQ        (R9)(R11*4), R9
+	DECQ        R10
+	JNE         tap99
+	MOVQ        Window_RowStride+0(AX), R8
+	LEAQ        (BX)(R8*4), BX
+	MOVQ        Window_WeightRowStride+0(AX), R8
+	LEAQ        (SI)(R8*4), SI
+	DECQ        DI
+	JNE         tapRow98
+	MOVQ        DX, BX
+	SHLQ        $0x02, BX
+	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ         skip100
+	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
+	ADDQ        BX, SI
+	VMOVUPS     (SI), Z1
+	VADDPS      Z1, Z0, Z0
+
+skip100:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip101
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip95:
+skip101:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -11116,11 +14371,11 @@ skip95:
 	ADDQ    $+16, DX
 	LEAQ    16(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels91
+	JLE     channels97
 
-skip90:
+skip96:
 	CMPQ     DX, Window_Channels+0(AX)
-	JGE      skip96
+	JGE      skip102
 	MOVQ     Window_Channels+0(AX), BX
 	NEGQ     BX
 	ANDQ     $+15, BX
@@ -11139,12 +14394,12 @@ skip90:
 	SHLQ     $0x02, DI
 	MOVQ     Window_TapRows+0(AX), DI
 
-tapRow97:
+tapRow103:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap98:
+tap104:
 	VMOVUPS.Z   (R9), K1, Z1
 	VMOVUPS.Z   (R8), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
@@ -11153,30 +14408,30 @@ tap98:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap98
+	JNE         tap104
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow97
+	JNE         tapRow103
 	SHLQ        $0x02, DX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip99
+	JEQ         skip105
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
 	VMOVUPS.Z   (BX), K1, Z1
 	VADDPS      Z1, Z0, Z0
 
-skip99:
+skip105:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip100
+	JEQ          skip106
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip100:
+skip106:
 	MOVQ    CX, BX
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ    $0x02, BX
@@ -11184,7 +14439,7 @@ skip100:
 	ADDQ    DX, BX
 	VMOVUPS Z0, K1, (BX)
 
-skip96:
+skip102:
 	ADDQ $+1, CX
 	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
@@ -12250,10 +15505,11 @@ TEXT ·avx512WinogradIn2(SB), $1088-8
 	XORQ     DX, DX
 	MOVQ     Winograd_Channels+0(AX), BX
 	SHLQ     $0x02, BX
-	ANDQ     $-64, BX
-	JEQ      skip1
+	LEAQ     64(DX), SI
+	CMPQ     SI, BX
+	JGT      skip1
 
-vector2:
+vectors2:
 	MOVQ Winograd_ColumnMask+0(AX), SI
 	MOVQ Winograd_RowStride+0(AX), DI
 	SHLQ $0x02, DI
@@ -12339,8 +15595,9 @@ row8:
 	CMPQ    R8, $+4
 	JLT     row8
 	ADDQ    $+64, DX
-	CMPQ    DX, BX
-	JLT     vector2
+	LEAQ    64(DX), SI
+	CMPQ    SI, BX
+	JLE     vectors2
 
 skip1:
 	TESTQ $+15, Winograd_Channels+0(AX)
@@ -12448,10 +15705,11 @@ TEXT ·avx512WinogradOut2(SB), $1088-8
 	XORQ     DX, DX
 	MOVQ     Winograd_Channels+0(AX), BX
 	SHLQ     $0x02, BX
-	ANDQ     $-64, BX
-	JEQ      skip1
+	LEAQ     64(DX), SI
+	CMPQ     SI, BX
+	JGT      skip1
 
-vector2:
+vectors2:
 	MOVQ   Winograd_PlaneStride+0(AX), SI
 	SHLQ   $0x02, SI
 	IMUL3Q $+4, SI, SI
@@ -12562,8 +15820,9 @@ skip5:
 	CMPQ SI, $+2
 	JLT  row4
 	ADDQ $+64, DX
-	CMPQ DX, BX
-	JLT  vector2
+	LEAQ 64(DX), SI
+	CMPQ SI, BX
+	JLE  vectors2
 
 skip1:
 	TESTQ  $+15, Winograd_Channels+0(AX)
@@ -12703,10 +15962,11 @@ TEXT ·avx512WinogradIn4(SB), $2368-8
 	XORQ         DX, DX
 	MOVQ         Winograd_Channels+0(AX), BX
 	SHLQ         $0x02, BX
-	ANDQ         $-64, BX
-	JEQ          skip1
+	LEAQ         64(DX), SI
+	CMPQ         SI, BX
+	JGT          skip1
 
-vector2:
+vectors2:
 	MOVQ Winograd_ColumnMask+0(AX), SI
 	MOVQ Winograd_RowStride+0(AX), DI
 	SHLQ $0x02, DI
@@ -12846,8 +16106,9 @@ row10:
 	CMPQ        R8, $+6
 	JLT         row10
 	ADDQ        $+64, DX
-	CMPQ        DX, BX
-	JLT         vector2
+	LEAQ        64(DX), SI
+	CMPQ        SI, BX
+	JLE         vectors2
 
 skip1:
 	TESTQ $+15, Winograd_Channels+0(AX)
@@ -13012,10 +16273,11 @@ TEXT ·avx512WinogradOut4(SB), $2368-8
 	XORQ         DX, DX
 	MOVQ         Winograd_Channels+0(AX), BX
 	SHLQ         $0x02, BX
-	ANDQ         $-64, BX
-	JEQ          skip1
+	LEAQ         64(DX), SI
+	CMPQ         SI, BX
+	JGT          skip1
 
-vector2:
+vectors2:
 	MOVQ   Winograd_PlaneStride+0(AX), SI
 	SHLQ   $0x02, SI
 	IMUL3Q $+6, SI, SI
@@ -13182,8 +16444,9 @@ skip5:
 	CMPQ SI, $+4
 	JLT  row4
 	ADDQ $+64, DX
-	CMPQ DX, BX
-	JLT  vector2
+	LEAQ 64(DX), SI
+	CMPQ SI, BX
+	JLE  vectors2
 
 skip1:
 	TESTQ  $+15, Winograd_Channels+0(AX)

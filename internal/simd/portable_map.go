@@ -51,14 +51,16 @@ func move(e *Elementwise) {
 	}
 }
 
-func where(e *Elementwise) {
-	for row := range e.Rows {
-		out := span(e.Out, row*e.OutStride, e.Columns)
-		condition, mask := e.row(0, row)
-		x, xMask := e.row(1, row)
-		y, yMask := e.row(2, row)
-		for i := range out {
-			out[i] = choose(condition[i&mask] != 0, x[i&xMask], y[i&yMask])
+func ternary(f func(x, y, z float32) float32) func(*Elementwise) {
+	return func(e *Elementwise) {
+		for row := range e.Rows {
+			out := span(e.Out, row*e.OutStride, e.Columns)
+			x, xMask := e.row(0, row)
+			y, yMask := e.row(1, row)
+			z, zMask := e.row(2, row)
+			for i := range out {
+				out[i] = f(x[i&xMask], y[i&yMask], z[i&zMask])
+			}
 		}
 	}
 }
@@ -77,7 +79,11 @@ func portableMap(fn core.Fn) func(*Elementwise) {
 	case fn == core.Convert:
 		return move
 	case fn == core.Where:
-		return where
+		return ternary(func(condition, x, y float32) float32 { return choose(condition != 0, x, y) })
+	case fn == MulAdd:
+		return ternary(func(x, y, z float32) float32 { return float32(x*y) + z })
+	case fn == Clamp:
+		return ternary(func(x, low, high float32) float32 { return min(max(x, low), high) })
 	case unaryFunctions[fn] != nil:
 		return unary(unaryFunctions[fn])
 	}

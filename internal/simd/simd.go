@@ -24,6 +24,12 @@ const (
 // The largest tile of a product in any instruction set.
 const maxTileRows, maxTileVectors = 6, 4
 
+// Functions of three operands that [Kernels.Map] has beyond core's. Each saves a pass over memory.
+const (
+	MulAdd = core.Where + 1 + iota // x × y + z, rounded twice
+	Clamp                          // min(max(x, y), z), where y and z are not NaN
+)
+
 // Kernels is the loops of one instruction set.
 type Kernels struct {
 	Name  string
@@ -34,7 +40,7 @@ type Kernels struct {
 	tiles [maxTileRows][maxTileVectors]func(*Product)
 
 	// Map applies a function. Convert copies, and a bool is 0 or 1.
-	Map [core.Where + 1]func(*Elementwise)
+	Map [Clamp + 1]func(*Elementwise)
 	// Transpose writes In, which has at least [TransposeBlock] rows and columns, to Out as columns by rows.
 	Transpose func(*Rows)
 

@@ -9,10 +9,10 @@ import (
 // elementwise emits the functions of core.Fn that are worth a vector loop.
 func (e *emitter) elementwise() {
 	unary := func(name string, f func(*emitter, vector) vector) {
-		e.mapFunction(name, 1, func(e *emitter, in []vector) vector { return f(e, in[0]) })
+		e.mapFunction(name, "Map[core."+name+"]", 1, func(e *emitter, in []vector) vector { return f(e, in[0]) })
 	}
 	binary := func(name string, f func(*emitter, vector, vector) vector) {
-		e.mapFunction(name, 2, func(e *emitter, in []vector) vector { return f(e, in[0], in[1]) })
+		e.mapFunction(name, "Map[core."+name+"]", 2, func(e *emitter, in []vector) vector { return f(e, in[0], in[1]) })
 	}
 	rounding := func(name string, mode operand.U8) {
 		unary(name, func(e *emitter, x vector) vector { return e.round(x, mode) })
@@ -57,13 +57,29 @@ func (e *emitter) elementwise() {
 	comparison("Equal", equal)
 	comparison("Less", less)
 	comparison("LessEqual", lessEqual)
-	e.mapFunction("Where", 3, func(e *emitter, in []vector) vector {
-		return e.choose(e.compare(in[0], notEqual, e.constant(0)), in[1], in[2])
+	ternary := func(name, slot string, f func(e *emitter, x, y, z vector) vector) {
+		e.mapFunction(name, slot, 3, func(e *emitter, in []vector) vector { return f(e, in[0], in[1], in[2]) })
+	}
+	ternary("Where", "Map[core.Where]", func(e *emitter, condition, then, otherwise vector) vector {
+		return e.choose(e.compare(condition, notEqual, e.constant(0)), then, otherwise)
 	})
+	ternary("MulAdd", "Map[MulAdd]", func(e *emitter, x, y, z vector) vector { return e.add(e.mul(x, y), z) })
+	ternary("Clamp", "Map[Clamp]", func(e *emitter, x, low, high vector) vector { return e.atMost(e.atLeast(x, low), high) })
 }
 
-func (e *emitter) mapFunction(name string, arity int, f func(e *emitter, in []vector) vector) {
-	e.function(name, "Elementwise", "Map[core."+name+"]", func(e *emitter) {
+// groupSize returns how many vectors a function takes at a time: as many as leave it enough registers.
+func (e *emitter) groupSize(name string) int {
+	switch name {
+	case "Log", "Softplus":
+		return 2
+	case "Exp", "Erf", "Tanh", "Gelu", "GeluTanh", "Silu", "Sigmoid", "Where", "MulAdd", "Clamp":
+		return 3
+	}
+	return 4
+}
+
+func (e *emitter) mapFunction(name, slot string, arity int, f func(e *emitter, in []vector) vector) {
+	e.function(name, "Elementwise", slot, func(e *emitter) {
 		field := func(i int, name string) memory {
 			return e.fieldAt(fmt.Sprintf("Elementwise_In+%d*Operand__size+Operand_%s", i, name))
 		}
@@ -75,16 +91,14 @@ func (e *emitter) mapFunction(name string, arity int, f func(e *emitter, in []ve
 			e.MOVBQZX(field(i, "Broadcast"), repeats[i])
 		}
 		e.times("row", e.field("Rows"), func() {
-			in := make([]vector, arity)
-			for i, row := range rows {
-				in[i] = e.broadcast(at(row))
-			}
-			e.across(e.field("Columns"), func(offset integer, partial bool) {
+			e.across(e.field("Columns"), e.groupSize(name), func(g group) {
+				in := make([][]vector, g.count)
 				for i, row := range rows {
-					e.TESTQ(repeats[i], repeats[i])
-					e.unless(e.JNE, func() { e.loadInto(in[i], indexed(row, offset), partial) })
+					for j, v := range g.loadOrRepeat(row, repeats[i]) {
+						in[j] = append(in[j], v)
+					}
 				}
-				e.store(f(e, in), indexed(out, offset), partial)
+				g.storeTo(out, g.inLockstep(func(i int) vector { return f(e, in[i]) }))
 			})
 			for i, row := range rows {
 				e.ADDQ(e.inBytes(field(i, "Stride")), row)
@@ -92,4 +106,16 @@ func (e *emitter) mapFunction(name string, arity int, f func(e *emitter, in []ve
 			e.ADDQ(outStride, out)
 		})
 	})
+}
+
+// loadOrRepeat loads the group from a row, or if repeats is not zero fills it with the row's first element.
+func (g group) loadOrRepeat(row, repeats integer) (vectors []vector) {
+	g.TESTQ(repeats, repeats)
+	g.either(g.JNE, func() { vectors = g.loadFrom(row) }, func() {
+		g.VBROADCASTSS(at(row), vectors[0])
+		for _, v := range vectors[1:] {
+			g.VMOVAPS(vectors[0], v)
+		}
+	})
+	return vectors
 }

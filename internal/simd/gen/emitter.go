@@ -32,6 +32,7 @@ type emitter struct {
 	labels   int
 	used     []uint32          // constants
 	loaded   map[uint32]vector // constants that stay in registers
+	sharing  bool              // constants join loaded
 	tail     reg.Register      // marks the lanes of a partial vector
 }
 
@@ -39,6 +40,8 @@ type emitter struct {
 type function struct{ name, args, slot string }
 
 func newEmitter(set isa) *emitter { return &emitter{Context: build.NewContext(), isa: set} }
+
+const residentConstants = 16
 
 // function emits a function. Where there are registers to spare, it runs body once beforehand to learn which
 // constants to keep in them.
@@ -51,7 +54,7 @@ func (e *emitter) function(name, args, slot string, body func(e *emitter)) {
 		body(rehearsal)
 	}
 	e.begin(f)
-	for _, bits := range rehearsal.used {
+	for _, bits := range rehearsal.used[:min(len(rehearsal.used), residentConstants)] {
 		e.loaded[bits] = e.pattern(bits)
 	}
 	body(e)
@@ -127,6 +130,17 @@ func (e *emitter) unless(jump func(operand.Op), body func()) {
 	e.Label(string(skip))
 }
 
+// either emits usual, and other for when the conditional jump is taken.
+func (e *emitter) either(jump func(operand.Op), usual, other func()) {
+	done := e.newLabel("done")
+	e.unless(jump, func() {
+		usual()
+		e.JMP(done)
+	})
+	other()
+	e.Label(string(done))
+}
+
 // ifSet emits body for when a pointer is not nil.
 func (e *emitter) ifSet(pointer memory, body func()) {
 	e.CMPQ(pointer, operand.U8(0))
@@ -174,22 +188,6 @@ func (e *emitter) strides(name string, index integer, step int, end operand.Op, 
 	})
 }
 
-// across emits body for each whole vector of count floats, and again for a partial one at the end,
-// whose lanes setTail has marked. Body gets the offset in bytes.
-func (e *emitter) across(count memory, body func(offset integer, partial bool)) {
-	offset, whole := e.zeroInteger(), e.inBytes(count)
-	e.ANDQ(immediate(-e.bytes()), whole)
-	e.unless(e.JEQ, func() {
-		top := e.here("vector")
-		body(offset, false)
-		e.ADDQ(immediate(e.bytes()), offset)
-		e.CMPQ(offset, whole)
-		e.JLT(top)
-	})
-	e.TESTQ(immediate(e.lanes-1), count)
-	e.unless(e.JEQ, func() { body(offset, true) })
-}
-
 // setTail marks the lanes that the last vector of count floats has.
 func (e *emitter) setTail(count operand.Op) {
 	unused := e.integer(count)
@@ -217,7 +215,11 @@ func (e *emitter) pattern(bits uint32) vector {
 	if !slices.Contains(e.constants, bits) {
 		e.constants = append(e.constants, bits)
 	}
-	return e.broadcast(operand.NewDataAddr(operand.NewStaticSymbol("constants"), floatSize*slices.Index(e.constants, bits)))
+	v := e.broadcast(operand.NewDataAddr(operand.NewStaticSymbol("constants"), floatSize*slices.Index(e.constants, bits)))
+	if e.sharing {
+		e.loaded[bits] = v
+	}
+	return v
 }
 
 func (e *emitter) writeConstants() {

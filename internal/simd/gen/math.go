@@ -14,10 +14,7 @@ const mantissaBits = 23
 
 func (e *emitter) polynomial(x vector, coefficients ...float64) vector {
 	last := len(coefficients) - 1
-	sum := e.constant(coefficients[last])
-	if e.wide() {
-		sum = e.copy(sum)
-	}
+	sum := e.copy(e.constant(coefficients[last]))
 	for _, c := range slices.Backward(coefficients[:last]) {
 		e.VFMADD213PS(e.constant(c), x, sum)
 	}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+
+	"github.com/mmcloughlin/avo/operand"
 )
 
 func (e *emitter) products() {
@@ -19,7 +21,11 @@ func (e *emitter) multiplyTiles(rows, vectors int) {
 	e.prefetchRows("Out", rows, vectors)
 	e.ifSet(e.finishField("Residual"), func() { e.prefetchRows("Residual", rows, vectors) })
 	sums := e.newSums(rows, vectors, e.zero)
-	e.accumulate(sums, e.rowAddresses(rows))
+	if rows <= lowRows {
+		e.accumulateStreams(sums, e.rowAddresses(rows))
+	} else {
+		e.accumulate(sums, e.rowAddresses(rows))
+	}
 
 	t := tile{sums: sums, row: e.integer(e.field("row")), partial: true}
 	e.setTail(e.field("tail"))
@@ -32,10 +38,7 @@ func (e *emitter) multiplyTiles(rows, vectors int) {
 	} else {
 		// AVX2's masked store is slow on AMD's processors.
 		e.CMPQ(e.field("tail"), immediate(e.lanes))
-		e.unless(e.JEQ, func() { e.storeTile(t) })
-		t.partial = false
-		e.CMPQ(e.field("tail"), immediate(e.lanes))
-		e.unless(e.JNE, func() { e.storeTile(t) })
+		e.either(e.JEQ, func() { e.storeTile(t) }, func() { e.storeTile(tile{sums: sums, row: t.row}) })
 	}
 	e.ADDQ(immediate(rows), e.field("row"))
 	e.DECQ(e.field("tiles"))
@@ -86,16 +89,7 @@ func (e *emitter) accumulate(sums [][]vector, rows []integer) {
 				e.PREFETCHT1(at(ahead))
 			}
 			e.ADDQ(aheadStep, ahead)
-			var weights []vector
-			for j := range sums[0] {
-				weights = append(weights, e.load(at(b).Offset(step*width+j*e.bytes()), false))
-			}
-			for i, row := range rows {
-				a := e.broadcast(memory{Base: row, Index: k, Scale: floatSize, Disp: step * floatSize})
-				for j, weight := range weights {
-					e.VFMADD231PS(weight, a, sums[i][j])
-				}
-			}
+			e.multiplyStep(sums, rows, memory{Index: k, Scale: floatSize, Disp: step * floatSize}, at(b).Offset(step*width))
 		}
 		e.ADDQ(immediate(count*width), b)
 	}
@@ -114,4 +108,73 @@ func (e *emitter) accumulate(sums [][]vector, rows []integer) {
 		e.unless(e.JGT, func() { steps(k, 1) })
 	})
 	e.MOVQ(ahead, e.field("Ahead"))
+}
+
+// multiplyStep adds to sums one row of B times the element of each row of A that a addresses.
+func (e *emitter) multiplyStep(sums [][]vector, rows []integer, a, b memory) {
+	var weights []vector
+	for j := range sums[0] {
+		weights = append(weights, e.load(b.Offset(j*e.bytes()), false))
+	}
+	for i, row := range rows {
+		a.Base = row
+		element := e.broadcast(a)
+		for j, weight := range weights {
+			e.VFMADD231PS(weight, element, sums[i][j])
+		}
+	}
+}
+
+// A tile of at most this many rows has too few sums to keep the multipliers busy, and mostly waits for B.
+const lowRows = 3
+
+// accumulateStreams is accumulate for a low tile. It walks several parts of each segment side by side, with sums of
+// their own. The processor's prefetcher fetches such streams faster than one, and faster without hints than with.
+func (e *emitter) accumulateStreams(sums [][]vector, rows []integer) {
+	shift := 1
+	if len(rows) == 1 {
+		shift = 2
+	}
+	width, streams := len(sums[0])*e.bytes(), [][][]vector{sums}
+	for len(streams) < 1<<shift {
+		streams = append(streams, e.newSums(len(rows), len(sums[0]), e.zero))
+	}
+	last, b := len(streams)-1, e.integer(e.field("B"))
+	e.each("segment", e.field("Segments"), func(segment integer) {
+		first, length := e.integer(e.field("SegmentOffsets")), e.integer(e.field("Depth"))
+		e.MOVQ(memory{Base: first, Index: segment, Scale: 8}, first)
+		e.SHRQ(operand.U8(shift), length)
+		// Each stream has its own position in A and in B.
+		ks, bs := []integer{first}, []integer{b}
+		for i := range last {
+			ks, bs = append(ks, e.GP64()), append(bs, e.GP64())
+			e.LEAQ(indexed(ks[i], length), ks[i+1])
+			e.IMUL3Q(immediate(width), length, bs[i+1])
+			e.ADDQ(bs[i], bs[i+1])
+		}
+		walk := func(count integer, from int) {
+			e.TESTQ(count, count)
+			e.unless(e.JEQ, func() {
+				e.times("depth", count, func() {
+					for i := from; i <= last; i++ {
+						e.multiplyStep(streams[i], rows, memory{Index: ks[i], Scale: floatSize}, at(bs[i]))
+						e.INCQ(ks[i])
+						e.ADDQ(immediate(width), bs[i])
+					}
+				})
+			})
+		}
+		walk(length, 0)
+		rest := e.integer(e.field("Depth"))
+		e.ANDQ(immediate(last), rest)
+		walk(rest, last)
+		e.MOVQ(bs[last], b)
+	})
+	for _, stream := range streams[1:] {
+		for i, row := range stream {
+			for j, part := range row {
+				e.VADDPS(part, sums[i][j], sums[i][j])
+			}
+		}
+	}
 }

@@ -31,45 +31,56 @@ func (e *emitter) rowOf(matrix string, row integer) integer {
 	return e.address(e.field(matrix), row, e.field(matrix+"Stride"))
 }
 
-// term turns a vector of a row, which lies offset bytes into it, into what is reduced.
-type term func(x vector, offset integer, partial bool) vector
+// Functions of rows take this many vectors at a time.
+const rowGroup = 3
 
-// reduceRow combines the terms of a row, or its elements if there is no term, and returns the result in every lane.
-func (e *emitter) reduceRow(row integer, identity float64, combine func(x, y vector) vector, f term) vector {
+// terms turns a group of a row into what is reduced.
+type terms func(g group, x []vector) []vector
+
+// reduceRow combines the terms of a row, or its elements if f is nil, and returns the result in every lane.
+func (e *emitter) reduceRow(row integer, identity float64, combine func(x, y vector) vector, f terms) vector {
 	total := e.copy(e.constant(identity))
-	e.across(e.field("Columns"), func(offset integer, partial bool) {
-		x := e.load(indexed(row, offset), partial)
+	e.across(e.field("Columns"), rowGroup, func(g group) {
+		x := g.loadFrom(row)
 		if f != nil {
-			x = f(x, offset, partial)
+			x = f(g, x)
 		}
-		e.VMOVAPS(combine(total, e.fillTail(x, partial, identity)), total)
+		joined := e.fillTail(x[0], g.partial, identity)
+		for _, next := range x[1:] {
+			joined = combine(joined, next)
+		}
+		e.VMOVAPS(combine(total, joined), total)
 	})
 	return e.fold(total, combine)
 }
 
-func (e *emitter) sumOf(row integer, f term) vector { return e.reduceRow(row, 0, e.add, f) }
+func (e *emitter) sumOf(row integer, f terms) vector { return e.reduceRow(row, 0, e.add, f) }
 
 func (e *emitter) mapRow(in, out integer, f func(x vector) vector) {
-	e.across(e.field("Columns"), func(offset integer, partial bool) {
-		e.store(f(e.load(indexed(in, offset), partial)), indexed(out, offset), partial)
-	})
+	e.across(e.field("Columns"), rowGroup, func(g group) { g.storeTo(out, g.transform(g.loadFrom(in), f)) })
 }
 
 func (e *emitter) softmax(row, in, out integer, logarithm bool) {
 	scale, mask := e.broadcast(e.field("Scale")), e.rowOf("Mask", row)
 	// The maximum may lose a NaN, since the sum will have it.
-	top := e.reduceRow(in, math.Inf(-1), e.atLeast, func(x vector, offset integer, partial bool) vector {
-		x = e.mul(x, scale)
-		e.ifSet(e.field("Mask"), func() { e.VADDPS(e.source(indexed(mask, offset), partial), x, x) })
-		e.store(x, indexed(out, offset), partial)
+	top := e.reduceRow(in, math.Inf(-1), e.atLeast, func(g group, x []vector) []vector {
+		x = g.transform(x, func(x vector) vector { return e.mul(x, scale) })
+		e.ifSet(e.field("Mask"), func() {
+			for i, sum := range x {
+				e.addFrom(sum, g.place(mask, i), g.partial)
+			}
+		})
+		g.storeTo(out, x)
 		return x
 	})
-	sum := e.sumOf(out, func(x vector, offset integer, partial bool) vector {
-		x = e.mul(e.sub(x, top), e.constant(math.Log2E))
-		// Subnormal weights would slow down the product that follows.
-		x = e.exp2(e.choose(e.compare(x, less, e.constant(-120)), e.constant(math.Inf(-1)), x))
+	sum := e.sumOf(out, func(g group, x []vector) []vector {
+		x = g.transform(x, func(x vector) vector {
+			x = e.mul(e.sub(x, top), e.constant(math.Log2E))
+			// Subnormal weights would slow down the product that follows.
+			return e.exp2(e.choose(e.compare(x, less, e.constant(-120)), e.constant(math.Inf(-1)), x))
+		})
 		if !logarithm {
-			e.store(x, indexed(out, offset), partial)
+			g.storeTo(out, x)
 		}
 		return x
 	})
@@ -88,9 +99,11 @@ func (e *emitter) normalize(in, out integer) {
 	e.VCVTSI2SSQ(e.integer(e.field("Columns")), scalar, scalar)
 	count, mean := e.broadcast(scalar), e.zero()
 	e.ifTrue(e.field("Center"), func() { e.VDIVPS(count, e.sumOf(in, nil), mean) })
-	squares := e.sumOf(in, func(x vector, _ integer, _ bool) vector {
-		deviation := e.sub(x, mean)
-		return e.mul(deviation, deviation)
+	squares := e.sumOf(in, func(g group, x []vector) []vector {
+		return g.transform(x, func(x vector) vector {
+			deviation := e.sub(x, mean)
+			return e.mul(deviation, deviation)
+		})
 	})
 	scale := e.div(e.constant(1), e.sqrt(e.add(e.div(squares, count), e.broadcast(e.field("Epsilon")))))
 	e.mapRow(in, out, func(x vector) vector { return e.mul(e.sub(x, mean), scale) })

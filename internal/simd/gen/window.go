@@ -31,7 +31,11 @@ func (e *emitter) windows() {
 // windowChannels covers the channels of some pixels with ever narrower tiles.
 func (e *emitter) windowChannels(kind windowKind, pixel integer, pixels int) {
 	channel := e.zeroInteger()
-	for vectors := e.tileVectors; vectors > 0; vectors /= 2 {
+	widest := e.tileVectors
+	if kind == weighted && pixels <= 2 { // as at an image's edges, where narrow tiles would wait for their few sums
+		widest = 8 / pixels
+	}
+	for vectors := widest; vectors > 0; vectors /= 2 {
 		e.strides("channels", channel, vectors*e.lanes, e.field("Channels"), func() {
 			e.windowTile(kind, pixel, channel, pixels, vectors, false)
 		})

@@ -96,7 +96,8 @@ func (e *emitter) ifBit(mask integer, bit int, body func()) {
 func (e *emitter) winogradIn(side int, f transform) {
 	e.setTail(e.field("Channels"))
 	s := e.newSquare(side)
-	e.across(e.field("Channels"), func(channel integer, partial bool) {
+	e.across(e.field("Channels"), 1, func(g group) {
+		channel, partial := g.offset, g.partial
 		columnMask, rowStep := e.integer(e.field("ColumnMask")), e.inBytes(e.field("RowStride"))
 		e.each("column", immediate(side), func(x integer) {
 			pixel, rowMask := e.address(e.field("In"), x, e.field("ColumnStride")), e.zeroInteger()
@@ -124,7 +125,8 @@ func (e *emitter) winogradIn(side int, f transform) {
 func (e *emitter) winogradOut(side int, f transform) {
 	e.setTail(e.field("Channels"))
 	s := e.newSquare(side)
-	e.across(e.field("Channels"), func(channel integer, partial bool) {
+	e.across(e.field("Channels"), 1, func(g group) {
+		channel, partial := g.offset, g.partial
 		rowStep := e.inBytes(e.field("PlaneStride"))
 		e.IMUL3Q(immediate(side), rowStep, rowStep)
 		e.each("column", immediate(side), func(x integer) {
