@@ -3,18 +3,16 @@ package exectest_test
 import (
 	"testing"
 
-	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cpu"
 	"github.com/berth/berth/exec/exectest"
 	"github.com/berth/berth/ir"
 )
 
-// A provider's own package has a test like this one.
+// A provider's own package has a test like this one, as examples/provider has.
 func Example() {
-	var provider exec.Provider
 	_ = func(t *testing.T) {
-		exectest.Run(t, provider, exectest.Options{
-			Accelerator: true,
-			Required:    func(n *ir.Node) bool { return n.Op.Name() == "MatMul" && n.Inputs[0].DType == ir.Float32 },
+		exectest.Run(t, cpu.New(), exectest.Options{
+			Required: func(n *ir.Node) bool { return n.Op.Name() == "MatMul" && n.Inputs[0].DType == ir.Float32 },
 		})
 	}
 }
