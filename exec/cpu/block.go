@@ -84,8 +84,11 @@ func convertBlock[To, From number](to, from matrix, e extent) {
 //
 //go:noinline
 func convertLine[To, From number](out []To, outStep int, in []From, next, inStep, count int) {
-	for i := 0; count > 0; i, next, count = i+outStep, next+inStep, count-1 {
-		out[i] = To(in[next])
+	_, _, _ = out[(count-1)*outStep], in[next], in[next+(count-1)*inStep] // what lies between needs no checks
+	to, from := unsafe.Pointer(&out[0]), unsafe.Pointer(&in[next])
+	outStep, inStep = outStep*int(unsafe.Sizeof(out[0])), inStep*int(unsafe.Sizeof(in[0]))
+	for i, j := 0, 0; count > 0; i, j, count = i+outStep, j+inStep, count-1 {
+		*(*To)(unsafe.Add(to, i)) = To(*(*From)(unsafe.Add(from, j)))
 	}
 }
 

@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/simd"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -25,7 +26,7 @@ func (b *builder) conv(op core.Conv) {
 
 // slidesWindows reports whether a convolution runs on the depthwise kernel, and not as a product.
 func slidesWindows(n *ir.Node, op core.Conv) bool {
-	return isDepthwise(op, n.Inputs[1].Shape) && len(n.Inputs[0].Shape) <= 4
+	return op.Groups > 1 && n.Inputs[1].Shape[1] == 1 && len(n.Inputs[0].Shape) <= 4
 }
 
 func convSize(n *ir.Node) productSize {
@@ -122,7 +123,9 @@ func (b *builder) paddedInput(window core.Window, toEnd bool) (*tensor, []int) {
 // scatterer sums the products of a transposed convolution into one line of its result per unit.
 type scatterer struct {
 	*epilogue
-	products        *tensor // [batch, input spatial..., groups, kernel..., filters]
+	products *tensor // [batch, input spatial..., groups, kernel..., filters]
+	// With one channel in each group, products is the image itself, and is multiplied by weights [kernel..., filters].
+	weights         *tensor
 	window          core.Window
 	in, kernel, out ir.Shape // spatial
 	groups          int
@@ -130,6 +133,19 @@ type scatterer struct {
 
 func (b *builder) convTranspose(op core.ConvTranspose) {
 	x, weights, out := b.node.Inputs[0], b.node.Inputs[1], b.node.Outputs[0].Shape
+	k := &scatterer{window: op.Window, in: x.Shape[2:], kernel: weights.Shape[2:], out: out[2:], groups: op.Groups}
+	if op.Groups > 1 && op.Groups == x.Shape[1] {
+		k.products, k.groups = b.repeatChannels(weights.Shape[1]), 1
+		k.weights = b.floatInput(weights, channelsLast(out[1], k.kernel.Len()))
+	} else {
+		k.products = b.transposedProducts(op)
+	}
+	k.epilogue = b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true})
+	b.emit(job{k, out[0] * out[2:len(out)-1].Len(), 3 * out[0] * k.in.Len() * k.kernel.Len() * out[1] / b.Lanes})
+}
+
+func (b *builder) transposedProducts(op core.ConvTranspose) *tensor {
+	x, weights := b.node.Inputs[0], b.node.Inputs[1]
 	depth, columns, pixels := x.Shape[1]/op.Groups, weights.Shape[1:].Len(), x.Shape.Len()/x.Shape[1]
 	products := b.temporary(ir.Float32, pixels*op.Groups*columns, plain)
 	b.multiply(&product{
@@ -140,11 +156,7 @@ func (b *builder) convTranspose(op core.ConvTranspose) {
 		}}),
 		groups: op.Groups, groupStride: depth, rows: pixels, rowStride: x.Shape[1], depth: depth,
 	}, b.choose(b.productVariant(productSize{pixels, depth, op.Groups * columns})))
-	k := &scatterer{
-		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: out[1], image: true}),
-		products: products, window: op.Window, in: x.Shape[2:], kernel: weights.Shape[2:], out: out[2:], groups: op.Groups,
-	}
-	b.emit(job{k, out[0] * out[2:len(out)-1].Len(), 3 * products.elements() / b.Lanes})
+	return products
 }
 
 func (k *scatterer) do(w *worker, line int) {
@@ -159,11 +171,17 @@ func (k *scatterer) do(w *worker, line int) {
 			start := tap*k.window.Dilations[last] - k.window.Before[last]
 			first, end := inside(start, stride, k.in[last], width)
 			for group := 0; first < end && group < k.groups; group++ {
-				from := (source*k.in[last]+first)*pixelStride + (group*k.kernel.Len()+tapLine*k.kernel[last]+tap)*filters
+				pixel, position := source*k.in[last]+first, group*k.kernel.Len()+tapLine*k.kernel[last]+tap
 				to := floatMatrix(sums, (start+first*stride)*k.columns+group*filters, stride*k.columns, 1)
 				args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, end-first, filters
-				args.In[0], args.In[1] = to.operand(), matrix{k.products.data, from, pixelStride, 1}.operand()
-				w.Map[core.Add](args)
+				if k.weights == nil {
+					args.In[0], args.In[1] = to.operand(), matrix{k.products.data, pixel*pixelStride + position*filters, pixelStride, 1}.operand()
+					w.Map[core.Add](args)
+					continue
+				}
+				args.In[0] = matrix{k.products.data, pixel * filters, filters, 1}.operand()
+				args.In[1], args.In[2] = matrix{k.weights.data, position * filters, 0, 1}.operand(), to.operand()
+				w.Map[simd.MulAdd](args)
 			}
 		}
 	}

@@ -21,9 +21,10 @@ func (b *builder) gather(op core.Gather) {
 	data, result := b.node.Inputs[0], b.node.Outputs[0]
 	k := &gatherer{table: data.Shape[op.Axis:][:1], perTable: b.node.Inputs[1].Shape.Len()}
 	inner := data.Shape[op.Axis+1:].Len()
-	if l := b.layoutOf(data); l != plain && op.Axis >= 2 && l == imageLayout(data.Shape) {
+	if op.Axis >= 2 && (isImage(data, b.layoutOf(data)) || isImage(result, b.wanted[result.ID])) {
 		// Whole pixels move, as when an image is resized.
-		k.data, k.out, inner = b.input(data), b.resultAs(result, data.DType, imageLayout(result.Shape)), inner*l.channels
+		k.data = b.prepared(data, form{dtype: data.DType, layout: imageLayout(data.Shape)})
+		k.out, inner = b.resultAs(result, data.DType, imageLayout(result.Shape)), inner*data.Shape[1]
 	} else {
 		k.data, k.out = b.plainInput(data), b.result(result, plain)
 	}
@@ -49,17 +50,35 @@ func (b *builder) emitGather(k *gatherer, inner int) {
 
 func (k *gatherer) do(w *worker, unit int) {
 	first, end := part(unit, k.units, k.slices)
-	table, taken, indices := first/k.perTable, first%k.perTable, ir.Elements[int64](k.indices.data)
-	for out := k.out.data[first*k.slice : end*k.slice]; len(out) > 0; out = out[k.slice:] {
-		position, ok := w.locate(table, indices[table*k.indexStride+taken*len(k.table):], k.table)
-		if !ok {
-			return
+	for first < end {
+		table, taken := first/k.perTable, first%k.perTable
+		count := min(end-first, k.perTable-taken)
+		indices := ir.Elements[int64](k.indices.data)[table*k.indexStride+taken*len(k.table):]
+		done := 0
+		if k.slice == floatSize && len(k.table) == 1 {
+			done = takeWords(k.out.floats()[first:], k.data.floats()[table*k.table[0]:][:k.table[0]], indices[:count])
 		}
-		copySlice(out, k.data.data[position*k.slice:], k.slice)
-		if taken++; taken == k.perTable {
-			table, taken = table+1, 0
+		for i := done; i < count; i++ {
+			position, ok := w.locate(table, indices[i*len(k.table):], k.table)
+			if !ok {
+				return
+			}
+			copySlice(k.out.data[(first+i)*k.slice:], k.data.data[position*k.slice:], k.slice)
 		}
+		first += count
 	}
+}
+
+// takeWords gathers single elements up to the first index that is negative or too large, and returns how many.
+func takeWords(out, table []float32, indices []int64) int {
+	out = out[:len(indices)]
+	for i, index := range indices {
+		if uint64(index) >= uint64(len(table)) {
+			return i
+		}
+		out[i] = table[index]
+	}
+	return len(indices)
 }
 
 // locate returns the position of coordinates in one of some tables, or else sets the worker's error.

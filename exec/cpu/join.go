@@ -1,22 +1,17 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
 
 func (b *builder) concat(op core.Concat) {
 	result, l := b.node.Outputs[0], plain
-	if len(result.Shape) > 2 {
-		image := imageLayout(result.Shape)
-		if b.wanted[result.ID] == image {
-			l = image
-		}
-		for _, v := range b.node.Inputs {
-			if own := b.layoutOf(v); own != plain && own == imageLayout(v.Shape) {
-				l = image
-			}
-		}
+	madeAsImage := func(v *ir.Value) bool { return isImage(v, b.layoutOf(v)) }
+	if isImage(result, b.wanted[result.ID]) || slices.ContainsFunc(b.node.Inputs, madeAsImage) {
+		l = imageLayout(result.Shape)
 	}
 	out, position := b.result(result, l), 0
 	for _, v := range b.node.Inputs {
@@ -64,7 +59,7 @@ type padder struct {
 func (b *builder) pad(op core.Pad) {
 	x, result := b.node.Inputs[0], b.node.Outputs[0]
 	fill := b.input(b.node.Inputs[1])
-	if l := b.layoutOf(x); l != plain && len(x.Shape) > 2 && l == imageLayout(x.Shape) {
+	if isImage(x, b.layoutOf(x)) {
 		out := b.resultAs(result, x.DType, imageLayout(result.Shape))
 		b.surround(out, b.input(x), fill, channelsToEnd(x.Shape), channelsToEnd(result.Shape), channelsToEnd(op.Before))
 		return

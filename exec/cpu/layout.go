@@ -115,3 +115,8 @@ func (l layout) following(a core.Access, shape ir.Shape) layout {
 
 // channelsToEnd returns values for the axes [batch, channels, spatial...] in the order of their memory.
 func channelsToEnd(values []int) []int { return slices.Concat(values[:1], values[2:], values[1:2]) }
+
+// isImage reports whether l keeps v's channels last.
+func isImage(v *ir.Value, l layout) bool {
+	return l != plain && len(v.Shape) > 2 && l == imageLayout(v.Shape)
+}

@@ -62,11 +62,29 @@ func (b *builder) survey(p *exec.Program) {
 				if x := n.Inputs[0]; !readsPlanes(n) {
 					b.wanted[x.Storage().ID] = imageLayout(x.Shape)
 				}
+			case core.Gather, core.Concat, core.Pad, core.Map, core.Fn:
+				b.passOnWanted(n)
 			}
 			weightBytes += packedBytes(n)
 		}
 	}
 	b.spare = spareBytes + int(weightBytes/spareShare)
+}
+
+// passOnWanted has a node that keeps its operands' axes in order want them as its result is wanted.
+// An image then changes its layout before it is enlarged or joined to others, and whole pixels move.
+func (b *builder) passOnWanted(n *ir.Node) {
+	result := n.Outputs[0]
+	if len(result.Shape) < 3 || b.wanted[result.ID] != imageLayout(result.Shape) {
+		return
+	}
+	m, isMap := n.Op.(core.Map)
+	for i, v := range n.Inputs {
+		inOrder := !isMap || slices.Equal(v.Shape, m.Shape) && m.Reads[i].IsDense(m.Shape)
+		if inOrder && len(v.Shape) == len(result.Shape) && b.wanted[v.Storage().ID] == plain {
+			b.wanted[v.Storage().ID] = imageLayout(v.Shape)
+		}
+	}
 }
 
 func (b *builder) ports(ports []port, values []*ir.Value) []port {

@@ -169,12 +169,17 @@ func (k *product) do(w *worker, unit int) {
 
 	row, matrix := batch*k.rows+first, offsetAt(batch, k.batch, k.packedBatch)
 	left, right := k.columns, 0
-	for index, last := part(unit%k.spans, k.spans, k.groups*k.panels.count); index < last; index++ {
+	low, high := part(unit%k.spans, k.spans, k.groups*k.panels.count)
+	for i := range high - low {
+		index := low + i
+		if w.pool.Backwards.Load() {
+			index = high - 1 - i
+		}
 		group, p := index/k.panels.count, k.panels.at(index%k.panels.count)
 		column := group*k.panels.columns + p.first
 		weights := k.packed.floats()[((matrix+group)*k.panels.width()+p.first)*k.depth*len(k.segments):]
 		k.multiplyPanel(w, k.a.floats()[start+group*k.groupStride:], weights, p, row, column, end-first)
-		left, right = min(left, column), column+p.columns
+		left, right = min(left, column), max(right, column+p.columns)
 	}
 	k.finish(w, row, left, extent{end - first, right - left})
 }

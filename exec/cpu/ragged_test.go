@@ -188,17 +188,21 @@ func (r ragged) depthwise() {
 		kernel[len(kernel)-1] = pick(r, 3, 5, 7)
 	}
 	window, spatial := r.window(kernel, 2*side)
-	r.convolve(window, spatial, kernel, 1+r.size(150), 1, 1)
+	r.convolve(window, spatial, kernel, 1+r.size(150), 1, pick(r, 1, 1, 1, 2, 3))
 }
 
 func (r ragged) transposed() {
 	kernel, side := r.kernel(4)
 	dtype, rank, groups, channels := r.float(), len(kernel), pick(r, 1, 1, 3), r.size(20)
+	filters := r.size(24)
+	if r.oneIn(4) {
+		groups, channels, filters = r.size(40), 1, r.between(1, 2)
+	}
 	window := core.Window{
 		Strides: r.several(rank, 1, 3), Dilations: r.several(rank, 1, pick(r, 1, 2)),
 		Before: r.several(rank, -1, 1), After: r.several(rank, -1, 1),
 	}
-	weights := r.weights(dtype, channels, slices.Concat(ir.Shape{groups * channels, r.size(24)}, kernel)...)
+	weights := r.weights(dtype, channels, slices.Concat(ir.Shape{groups * channels, filters}, kernel)...)
 	r.finish(core.ConvTranspose{Window: window, Groups: groups}, 1, r.image(dtype, groups*channels, r.several(rank, 3, side+1)), weights)
 }
 

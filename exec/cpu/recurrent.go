@@ -40,7 +40,9 @@ func (b *builder) loop(r *recurrence, body func()) {
 func (r *recurrence) run(m *machine) error {
 	r.next.data = r.initial.data
 	gateBytes, stateBytes := r.gates.size/r.steps, r.states.size/r.steps
+	defer m.pool.Backwards.Store(false)
 	for t := range r.steps {
+		m.pool.Backwards.Store(t%2 == 1) // weights that are too large for the cache are then partly still there
 		if r.reverse {
 			t = r.steps - 1 - t
 		}

@@ -55,7 +55,13 @@ func (w *walk) arrange() {
 			shape, kept = append(shape, w.shape[axis]), append(kept, axis)
 		}
 	}
-	if i := w.transposedAxis(kept); i >= 0 {
+	if last := len(kept) - 1; last >= 2 && shape[last] <= shortAxis && slices.Max(shape) > 2*shortAxis && w.transposedAxis(kept) >= 0 {
+		// Loops over so few elements, as in a shuffle of channels, would mostly start and end.
+		for shape[last] <= shortAxis {
+			rotateRight(shape)
+			rotateRight(kept)
+		}
+	} else if i := w.transposedAxis(kept); i >= 0 {
 		rows := len(kept) - 2
 		shape[i], shape[rows], kept[i], kept[rows] = shape[rows], shape[i], kept[rows], kept[i]
 	}
@@ -69,6 +75,14 @@ func (w *walk) arrange() {
 		}
 		w.views[i].Strides = strides
 	}
+}
+
+const shortAxis = 4
+
+func rotateRight(values []int) {
+	last := values[len(values)-1]
+	copy(values[1:], values)
+	values[0] = last
 }
 
 func (w *walk) continues(outer, inner int) bool {

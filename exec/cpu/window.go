@@ -52,10 +52,25 @@ type windows struct {
 
 func (b *builder) depthwise(op core.Conv) {
 	weights := b.node.Inputs[1]
+	filters := weights.Shape[0]
 	b.slideWindows(op.Window, weights.Shape[2:], &windows{
-		weights:  b.floatInput(weights, channelsLast(op.Groups, weights.Shape[2:].Len())),
-		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: op.Groups, image: true, takes: biasAndClamp}),
+		in:       b.repeatChannels(filters / op.Groups),
+		weights:  b.floatInput(weights, channelsLast(filters, weights.Shape[2:].Len())),
+		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: filters, image: true, takes: biasAndClamp}),
 	})
+}
+
+// repeatChannels returns the current node's image, channels-last, with each channel so many times in a row.
+func (b *builder) repeatChannels(times int) *tensor {
+	x := b.node.Inputs[0]
+	t := b.floatInput(x, imageLayout(x.Shape))
+	if times == 1 {
+		return t
+	}
+	shape := ir.Shape{x.Shape[0], x.Shape[1], times, x.Shape[2:].Len()}
+	repeated := b.temporary(ir.Float32, shape.Len(), channelsLast(shape[1]*times, shape[3]))
+	b.move(shape, view{repeated, core.Dense(shape)}, view{t, core.Broadcast(shape.With(2, 1), shape)})
+	return repeated
 }
 
 func (b *builder) pooling(op core.Pool) bool {
@@ -63,7 +78,7 @@ func (b *builder) pooling(op core.Pool) bool {
 		return false
 	}
 	result := resultMatrix{columns: b.node.Inputs[0].Shape[1], image: true}
-	b.slideWindows(op.Window, op.Size, &windows{kind: op.Kind, epilogue: b.epilogue(core.Map{}, result)})
+	b.slideWindows(op.Window, op.Size, &windows{kind: op.Kind, in: b.repeatChannels(1), epilogue: b.epilogue(core.Map{}, result)})
 	return true
 }
 
@@ -72,7 +87,7 @@ func (b *builder) slideWindows(w core.Window, kernel ir.Shape, k *windows) {
 	along := func(axis int) slide {
 		return slide{x.Shape[2+axis], out[2+axis], kernel[axis], w.Strides[axis], w.Dilations[axis], w.Before[axis], w.After[axis]}
 	}
-	k.in, k.down, k.along = b.floatInput(x, imageLayout(x.Shape)), slide{1, 1, 1, 1, 1, 0, 0}, along(len(kernel)-1)
+	k.down, k.along = slide{1, 1, 1, 1, 1, 0, 0}, along(len(kernel)-1)
 	if len(kernel) == 2 {
 		k.down = along(0)
 	}
