@@ -184,7 +184,10 @@ func (b *bench) measureLinks(ctx context.Context) error {
 			}
 			added[i] = max(with.run-without.run, 0)
 		}
-		link.Latency, link.BytesPerSecond = int64(added[0]), int64(rate(large-small, max(added[1]-added[0], 1)))
+		link.Latency = int64(added[0])
+		if added[1] > added[0] { // Otherwise noise hid the copy, and the prior is the better guess.
+			link.BytesPerSecond = int64(rate(large-small, added[1]-added[0]))
+		}
 	}
 	return nil
 }
