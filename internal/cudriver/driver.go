@@ -62,29 +62,19 @@ func load(name string) (*Driver, error) {
 
 // Device describes one GPU.
 type Device struct {
-	Ordinal         int
-	Name            string
-	Architecture    int // 90 for sm_90
-	Multiprocessors int
-	MemoryBytes     int64
-	L2Bytes         int
-	MaxSharedBytes  int // of one block, after [Kernel.AllowSharedBytes]
-	ClockKHz        int
-	MemoryClockKHz  int
-	MemoryBusBits   int
+	Ordinal        int
+	Name           string
+	Architecture   int // 90 for sm_90
+	MemoryBytes    int64
+	MaxSharedBytes int // of one block, after [Kernel.AllowSharedBytes]
 
 	handle int32
 }
 
 const (
-	attributeClock           = 13
-	attributeMultiprocessors = 16
-	attributeMemoryClock     = 36
-	attributeMemoryBus       = 37
-	attributeL2              = 38
-	attributeMajor           = 75
-	attributeMinor           = 76
-	attributeMaxShared       = 97
+	attributeMajor     = 75
+	attributeMinor     = 76
+	attributeMaxShared = 97
 )
 
 // Devices describes the visible GPUs, without making a context on any.
@@ -119,11 +109,6 @@ func (d *Driver) describe(ordinal int32, device *Device) error {
 	}
 	device.Ordinal, device.Name = int(ordinal), dynlib.GoString(&name[0])
 	device.Architecture = 10*attribute(attributeMajor) + attribute(attributeMinor)
-	device.Multiprocessors = attribute(attributeMultiprocessors)
-	device.L2Bytes = attribute(attributeL2)
 	device.MaxSharedBytes = attribute(attributeMaxShared)
-	device.ClockKHz = attribute(attributeClock)
-	device.MemoryClockKHz = attribute(attributeMemoryClock)
-	device.MemoryBusBits = attribute(attributeMemoryBus)
 	return err
 }
