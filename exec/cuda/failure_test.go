@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -110,6 +111,24 @@ func TestRefusedUpdateIsCounted(t *testing.T) {
 	assertCounters(t, map[string]int64{
 		"refusals.topology_changed": 1, "refusals.parameters_changed": 1, "instantiations": 3, "updates": 0,
 	}, session.Counters())
+}
+
+func TestRefusedUpdateNamesItsOp(t *testing.T) {
+	var log strings.Builder
+	controls := cudatest.StandIn(t)
+	session := open(t, cuda.Options{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	b := irtest.NewBuilder(1)
+	x := floats(b, 5)
+	left, right := b.Apply(core.Neg, x), b.Apply(core.Neg, x)
+	left.Producer.Name, right.Producer.Name = "left", "right"
+	w := wholeOf(b, left, right)
+	controls.InjectUpdate(cudatest.Update{
+		Code: cudriver.ErrUpdateRefused, Result: int32(capture.UpdateTopologyChanged), Node: 2, FromNode: 0,
+	})
+	for range 2 {
+		w.check(t, w.compile(t, session), 1)
+	}
+	assert.Contains(t, log.String(), `topology changed at \"right\" (node 2), coming from \"upload\" (node 0)`)
 }
 
 func TestReplayIsOneLaunchAndOneWait(t *testing.T) {

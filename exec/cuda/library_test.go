@@ -43,6 +43,57 @@ func TestLibraryProducts(t *testing.T) {
 	}
 }
 
+func TestLibraryEpilogueOfAnotherType(t *testing.T) {
+	cudatest.BLAS(t)
+	b := irtest.NewBuilder(1)
+	x := b.Input(irtest.Cast(b.Random(ir.Int8, 33, 33), ir.Float16))
+	widen := irtest.Epilogue(x.Shape, nil, core.Step{Fn: core.Convert, Args: []int{0}, To: ir.Float32})
+	y := b.Apply(core.MatMul{Epilogue: widen}, x, x)
+	w := wholeOf(b, y)
+	w.program.Variants = map[*ir.Node]string{y.Producer: "cublas"}
+	compiled := w.compile(t, open(t, cuda.Options{}))
+	w.check(t, compiled, 2)
+	assert.Equal(t, "cublas", w.profile(t, compiled)[0].Variant.Name)
+}
+
+func TestLibraryWorkspaceYieldsToALimit(t *testing.T) {
+	n := matMulSample(ir.Float32, 4096, 512, 512).node(t)
+	for limit, want := range map[int64]int64{0: 32 << 20, 2 << 30: 32 << 20, 46 << 20: 512 << 10, 1: 16 << 10} {
+		estimate, err := cuda.New(cuda.Options{}).Estimate(n, limitedTo(t, limit))
+		require.NoError(t, err)
+		assert.Equal(t, want, estimate.Workspace, "under %d", limit)
+	}
+	cudatest.BLAS(t)
+	w := largeProducts(ir.Float16, 256)
+	w.check(t, w.compile(t, openOn(t, cuda.Options{}, limitedTo(t, 2<<20))), 2)
+}
+
+// Closing a process's last session may destroy the context, and cuBLAS must then set itself up in the next.
+func TestLibraryOutlivesItsContext(t *testing.T) {
+	cudatest.InChild(t, func() {
+		for range 2 {
+			session, err := cuda.New(cuda.Options{}).Open(presetGPU(t))
+			require.NoError(t, err)
+			w := largeProducts(ir.Float16, 256)
+			w.check(t, w.compile(t, session), 2)
+			assertCounters(t, map[string]int64{"direct_runs": 1, "instantiations": 1}, session.Counters())
+			require.NoError(t, session.Close())
+		}
+	})
+}
+
+// A library's graph may hold a memset, which refers to its allocation and not just to an address.
+func TestLibraryCallsDoNotOutliveTheirMemory(t *testing.T) {
+	cudatest.BLAS(t)
+	session, w := open(t, cuda.Options{}), largeProducts(ir.Float16, 256)
+	for range 2 {
+		compiled := w.compile(t, session)
+		w.check(t, compiled, 2)
+		require.NoError(t, compiled.Close())
+	}
+	assertCounters(t, map[string]int64{"instantiations": 2, "updates": 0}, session.Counters())
+}
+
 func TestWithoutTheLibrary(t *testing.T) {
 	w := largeProducts(ir.Float16, 256)
 	t.Setenv(cublas.Setting, t.TempDir())

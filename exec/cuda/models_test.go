@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth/capture"
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/exec/cuda"
@@ -115,6 +116,47 @@ func testModels(t *testing.T, names []string, options cuda.Options, runs int) {
 }
 
 func TestModels(t *testing.T) { testModels(t, smallModels, cuda.Options{}, 1) }
+
+func TestModelsChangeShapeByUpdates(t *testing.T) {
+	for _, name := range []string{"tiny_cnn", "tiny_transformer"} {
+		t.Run(name, func(t *testing.T) {
+			controls, m := cudatest.StandIn(t), loadModel(t, name)
+			require.NotEqual(t, m.sets[0].Inputs[0].Shape, m.sets[1].Inputs[0].Shape)
+			accepting, refusing := m.onGPU(t, cuda.Options{}), m.onGPU(t, cuda.Options{})
+			m.check(t, accepting, m.sets[0])
+			modules := accepting.Counters("gpu0")["modules"]
+			m.check(t, accepting, m.sets[1])
+			assertCounters(t, map[string]int64{"instantiations": 1, "updates": 1, "modules": modules}, accepting.Counters("gpu0"))
+
+			controls.RefuseUpdate(int32(capture.UpdateAttributesChanged))
+			m.check(t, refusing, m.sets[0])
+			m.check(t, refusing, m.sets[1])
+			assertCounters(t, map[string]int64{"instantiations": 2, "updates": 0, "refusals.attributes_changed": 1},
+				refusing.Counters("gpu0"))
+		})
+	}
+}
+
+func TestEveryStaticNodeHasAKernel(t *testing.T) {
+	for _, name := range slices.Concat(smallModels, largeModels) {
+		t.Run(name, func(t *testing.T) {
+			m := loadModel(t, name)
+			for _, set := range m.sets {
+				options := passes.Options{NoCache: true, Shapes: map[string]ir.Shape{}}
+				for i, port := range m.graph.Inputs {
+					options.Shapes[port.Name] = set.Inputs[i].Shape
+				}
+				u := passes.NewUnit(m.graph, options)
+				require.NoError(t, passes.Run(t.Context(), u, passes.Specialize, passes.Fold, passes.Fuse, passes.DeadCode))
+				for _, n := range u.Graph.Nodes {
+					if !n.Deferred && !n.IsView() {
+						assert.NoError(t, cuda.New(cuda.Options{}).Check(n), n.Name)
+					}
+				}
+			}
+		})
+	}
+}
 
 func TestHardwareModels(t *testing.T) {
 	cudatest.Hardware(t)

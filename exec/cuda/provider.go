@@ -41,13 +41,10 @@ func New(options Options) exec.Provider { return provider{options} }
 
 func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
 
-// on returns the options for a device, which may have been detected without cuBLAS.
-func (o Options) on(d *costmodel.Device) Options {
-	o.NoCuBLAS = o.NoCuBLAS || strings.HasSuffix(d.Build, withoutLibrary)
-	return o
+// kernelsOn returns the options for a device, which may have been detected without cuBLAS.
+func (o Options) kernelsOn(d *costmodel.Device) kernel.Options {
+	return kernel.Options{Library: !o.NoCuBLAS && !strings.HasSuffix(d.Build, withoutLibrary), TF32: o.TF32, Memory: d.Memory}
 }
-
-func (o Options) kernels() kernel.Options { return kernel.Options{Library: !o.NoCuBLAS, TF32: o.TF32} }
 
 func (provider) Kind() string { return kind }
 
@@ -57,7 +54,7 @@ func (p provider) Estimate(n *ir.Node, d *costmodel.Device) (costmodel.Estimate,
 	if kernel.Check(n) != nil {
 		return d.Estimate(kernel.NearestFamily(n.Op), n.Work, 0)
 	}
-	plan := kernel.Lower(n, p.options.on(d).kernels(), "")
+	plan := kernel.Lower(n, p.options.kernelsOn(d), "")
 	estimate, err := d.Estimate(plan.Family, stretched(n.Work, plan.Utilization), 0)
 	if err != nil {
 		return costmodel.Estimate{}, err
@@ -105,7 +102,7 @@ func (p provider) Variants(n *ir.Node, d *costmodel.Device) (variants []exec.Var
 	if kernel.Check(n) != nil {
 		return nil
 	}
-	for _, plan := range kernel.Variants(n, p.options.on(d).kernels()) {
+	for _, plan := range kernel.Variants(n, p.options.kernelsOn(d)) {
 		variants = append(variants, variantOf(&plan))
 	}
 	if len(variants) == 1 {
@@ -129,12 +126,12 @@ func (p provider) Lowerings() []string {
 }
 
 func (p provider) Footprint(program *exec.Program, d *costmodel.Device) (int64, error) {
-	options := p.options.on(d)
+	options := p.options.kernelsOn(d)
 	s, err := scheduleWithin(program, options, d.Memory)
 	if err != nil || !s.usesLibrary {
 		return s.footprint(), err
 	}
-	options.NoCuBLAS = true // cuBLAS may turn out to be missing.
+	options.Library = false // cuBLAS may turn out to be missing.
 	without, err := scheduleWithin(program, options, d.Memory)
 	return max(s.footprint(), without.footprint()), err
 }

@@ -77,6 +77,17 @@ func TestEstimateFollowsTheKernel(t *testing.T) {
 	}
 }
 
+func TestOneColumnOfWeightsCostsWhatOneRowDoes(t *testing.T) {
+	estimate := func(rows, columns int) costmodel.Estimate {
+		n := newSample(ir.Float32, core.MatMul{}, ir.Shape{rows, 512}, ir.Shape{512, columns}).node(t)
+		n.Inputs[1].Const = &ir.Constant{}
+		estimate, err := cuda.New(cuda.Options{}).Estimate(n, presetGPU(t))
+		require.NoError(t, err)
+		return estimate
+	}
+	assert.Equal(t, estimate(1, 4096), estimate(4096, 1))
+}
+
 func TestIdleMultiprocessorsSlowStoredBytesToo(t *testing.T) {
 	device := &costmodel.Device{
 		Kernels: map[string]costmodel.Rates{"default": {FMAPerSecond: 1e30, BytesPerSecond: 1e9}},

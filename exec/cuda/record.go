@@ -13,8 +13,7 @@ import (
 func (p *program) record(recorder *capture.Recorder, r *region) error {
 	for _, wave := range r.waves {
 		if recorder.Capturing() {
-			recorder.Label(labelOf(wave))
-			if err := p.branch(wave); err != nil {
+			if err := p.branch(recorder, wave); err != nil {
 				return err
 			}
 			continue
@@ -28,26 +27,20 @@ func (p *program) record(recorder *capture.Recorder, r *region) error {
 	return nil
 }
 
-func labelOf(wave []*task) string {
-	label := wave[0].label
-	for _, t := range wave[1:] {
-		label += ", " + t.label
-	}
-	return label
-}
-
 // branch forks the first lane into one for each task, and joins them again.
-func (p *program) branch(wave []*task) (err error) {
+func (p *program) branch(recorder *capture.Recorder, wave []*task) (err error) {
 	main, sides := p.session.lanes[0], p.session.lanes[1:len(wave)]
 	if len(sides) > 0 {
 		err = main.stream.Record(main.event)
 	}
 	if err == nil {
+		recorder.Label(wave[0].label)
 		err = p.launch(wave[0], 0)
 	}
 	for i := 0; i < len(sides) && err == nil; i++ {
 		side := sides[i]
 		if err = side.stream.Wait(main.event); err == nil {
+			recorder.Label(wave[1+i].label)
 			err = errors.Join(p.launch(wave[1+i], 1+i), side.stream.Record(side.event), main.stream.Wait(side.event))
 		}
 	}
@@ -92,7 +85,7 @@ func (p *program) multiply(
 	if err := library.Bind(stream, address(kernel.Scratch), int64(product.Workspace)); err != nil {
 		return err
 	}
-	gemm.A.Data, gemm.B.Data = address(0), address(1)
+	gemm.A.Data, gemm.B.Data = address(product.A), address(product.B)
 	gemm.C.Data = address(product.Result) + cudriver.DevicePtr(product.Offset)
 	return library.Gemm(gemm)
 }

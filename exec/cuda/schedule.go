@@ -41,7 +41,7 @@ type region struct {
 	indexed          []*task // those that may report a fault
 	launches         int     // of kernels and copies
 	libraryCalls     string  // their places and shapes
-	usesEngine       bool
+	usesEngine       bool    // its graph may have copy or memset nodes
 	lowering         string
 	streamedBytes    int
 }
@@ -95,8 +95,8 @@ func (s *schedule) footprint() int64 {
 }
 
 // scheduleWithin returns the fast schedule if it fits in limit, and otherwise the frugal one.
-func scheduleWithin(p *exec.Program, options Options, limit int64) (*schedule, error) {
-	s, err := newSchedule(p, options.kernels(), false)
+func scheduleWithin(p *exec.Program, options kernel.Options, limit int64) (*schedule, error) {
+	s, err := newSchedule(p, options, false)
 	for _, v := range p.Resident {
 		if limit > 0 {
 			limit = max(limit-2*int64(v.Bytes()), 1) // State alternates between two blocks.
@@ -105,7 +105,7 @@ func scheduleWithin(p *exec.Program, options Options, limit int64) (*schedule, e
 	if err != nil || limit == 0 || s.footprint() <= limit {
 		return s, err
 	}
-	return newSchedule(p, options.kernels(), true)
+	return newSchedule(p, options, true)
 }
 
 // scheduler makes a schedule. A frugal one runs a task at a time, in order, and holds no value longer than it must.
@@ -196,7 +196,7 @@ func (s *scheduler) addNode(n *ir.Node) {
 		s.region.indexed = append(s.region.indexed, t)
 	}
 	if product := t.plan.Product; product != nil {
-		s.usesLibrary = true
+		s.usesLibrary, s.region.usesEngine = true, true // cuBLAS may clear its workspace with a memset.
 		s.region.libraryCalls += fmt.Sprint(s.region.launches, product.Gemm)
 	}
 	s.region.nodes = append(s.region.nodes, t)

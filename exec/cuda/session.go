@@ -21,6 +21,7 @@ var errClosed = errors.New("use of a CUDA session, program or block after it was
 type session struct {
 	system
 	options Options
+	kernels kernel.Options
 	costs   costmodel.Device
 	device  cudriver.Device
 	context *cudriver.Context
@@ -52,7 +53,7 @@ type lane struct {
 
 func (p provider) Open(d *costmodel.Device) (exec.Session, error) {
 	s := &session{
-		options: p.options.on(d), costs: *d,
+		options: p.options, kernels: p.options.kernelsOn(d), costs: *d,
 		blocks:    map[*memory]bool{},
 		constants: map[constantKey]*storedConstant{},
 		modules:   map[kernel.Module]*module{},
@@ -122,14 +123,14 @@ func (s *session) explain(err error) error {
 
 // schedule lowers a program, with cuBLAS only if it both needs and has it.
 func (s *session) schedule(p *exec.Program) (*schedule, error) {
-	scheduled, err := scheduleWithin(p, s.options, s.costs.Memory)
+	scheduled, err := scheduleWithin(p, s.kernels, s.costs.Memory)
 	if err != nil || !scheduled.usesLibrary || s.library != nil {
 		return scheduled, err
 	}
 	library, err := cublas.Load(s.driver.Version)
 	if err != nil {
 		s.options.logger().Warn(slowerWithoutLibrary, "reason", err)
-		s.options.NoCuBLAS = true
+		s.kernels.Library = false
 		return s.schedule(p)
 	}
 	s.library, err = library.NewHandle(s.lanes[0].stream, 0, 0)

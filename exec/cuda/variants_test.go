@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -33,6 +34,12 @@ var raggedCases = map[string]func(b *irtest.Builder){
 			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
 			b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, depth, rows), floats(b, 1, columns, depth))
 		}
+	},
+	"products of one column": func(b *irtest.Builder) {
+		weights := func(shape ...int) *ir.Value { return b.Const(b.Random(ir.Float32, shape...)) }
+		biased(b, core.MatMul{}, 1, floats(b, 3, 23, 132), weights(1, 132, 1))
+		b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, 67, 70), weights(2, 1, 67))
+		b.Apply(core.MatMul{TransA: true}, floats(b, 2, 67, 5), weights(1, 67, 1))
 	},
 	"windows": func(b *irtest.Builder) {
 		window, x := irtest.Window(2, 2, 1, 1), floats(b, 2, 30, 13, 11)
@@ -92,7 +99,8 @@ func TestEveryVariant(t *testing.T) {
 				for _, variant := range variants {
 					t.Run(n.Op.Name()+" "+variant.Name, func(t *testing.T) {
 						program := &exec.Program{
-							Regions: []*exec.Region{{Nodes: []*ir.Node{n}}}, Resident: slices.Concat(n.Inputs, n.Outputs),
+							Regions:  []*exec.Region{{Nodes: []*ir.Node{n}}},
+							Resident: lo.Filter(slices.Concat(n.Inputs, n.Outputs), func(v *ir.Value, _ int) bool { return v.Const == nil }),
 							Variants: map[*ir.Node]string{n: variant.Name}, ValueCount: b.Graph.ValueCount(),
 						}
 						promised, err := provider.Footprint(program, device)

@@ -149,11 +149,11 @@ func bytesOf[T comparable](values []T) []byte {
 func InChild(t *testing.T, body func()) {
 	t.Helper()
 	const setting = "BERTH_TEST_CHILD"
-	Driver(t)
 	if os.Getenv(setting) == t.Name() {
 		body()
 		return
 	}
+	Driver(t)
 	binary, err := os.Executable()
 	require.NoError(t, err)
 	pattern := lo.Map(

@@ -47,16 +47,19 @@ func everyKernel(dtype ir.DType, name string) *ir.Graph {
 	input := func(shape ...int) *ir.Value { return b.Input(b.Random(dtype, shape...)) }
 	x, image, window := input(8, 8), input(1, 8, 8, 8), irtest.Window(2, 1, 1, 1)
 	gelu := irtest.Epilogue(x.Shape, []*ir.Value{x}, irtest.Step(core.Add, 0, 1), irtest.Step(core.Gelu, 2))
-	read := core.Dense(image.Shape)
 	b.Apply(core.Tanh, x)
 	b.Apply(core.Concat{}, x, x)
 	b.Apply(core.MatMul{TransA: dtype == ir.Float16, TransB: dtype == ir.Float16, Epilogue: gelu}, x, x, x)
 	b.Apply(core.Conv{Window: window, Groups: 1}, image, input(8, 8, 3, 3))
 	b.Apply(core.Conv{Window: window, Groups: 8}, image, input(8, 1, 3, 3))
 	b.Apply(core.Pool{Size: ir.Shape{3, 3}, Window: window}, image)
-	b.Apply(core.Attention{
-		Batch: 1, Heads: 8, KVHeads: 8, Queries: 8, Keys: 8, Depth: 8, ValueDepth: 8, Q: read, K: read, V: read,
-	}, image, image, image)
+	for _, depth := range []int{depthStep, maxTiledDepth} {
+		heads := input(1, 1, 8, depth)
+		read := core.Dense(heads.Shape)
+		b.Apply(core.Attention{
+			Batch: 1, Heads: 1, KVHeads: 1, Queries: 8, Keys: 8, Depth: depth, ValueDepth: depth, Q: read, K: read, V: read,
+		}, heads, heads, heads)
+	}
 	b.Apply(core.Norm{Epilogue: gelu}, x, x)
 	for _, op := range []ir.Primitive{core.Softmax{}, core.Reduce{To: 1}, core.CumSum{}, core.TopK{K: 2}} {
 		b.Apply(op, x)
@@ -74,8 +77,12 @@ func TestEveryKernelCompiles(t *testing.T) {
 			t.Run(dtype.String()+" "+module.Program(0).Name, func(t *testing.T) {
 				t.Parallel()
 				for _, architecture := range []int{75, 89, 90} {
-					_, _, err := nvrtc.Cache{}.Compile(compiler, module.Program(architecture))
-					require.NoError(t, err)
+					program := module.Program(architecture)
+					if !strings.Contains(module.files, "tiles") { // Those spill a few words, to fit two blocks side by side.
+						program.Options = []string{"-Xptxas=--warn-on-local-memory-usage", "-Xptxas=--warning-as-error"}
+					}
+					_, _, err := nvrtc.Cache{}.Compile(compiler, program)
+					assert.NoError(t, err)
 				}
 			})
 		}

@@ -12,6 +12,7 @@ import (
 // product is a batch of matrix products of a node's first two inputs.
 type product struct {
 	formula
+	a, b                 Buffer
 	transA, transB       bool
 	rows, depth, columns int
 	batch                int
@@ -20,13 +21,18 @@ type product struct {
 
 func (o operands) matMul(op core.MatMul, options Options) []variant {
 	a, b, out := o.in[0].Shape, o.in[1].Shape, o.out[0].Shape
-	p := product{formula: o.epilogue(op.Epilogue), transA: op.TransA, transB: op.TransB}
+	p := product{formula: o.epilogue(op.Epilogue), b: 1, transA: op.TransA, transB: op.TransB}
 	p.rows, p.depth, p.columns = op.Sizes(a, b)
 	batch := out[:len(out)-2]
 	if !op.TransA && b[:len(batch)].Len() == 1 {
 		p.rows, batch = p.rows*batch.Len(), nil // One B serves all, so A is one tall matrix.
 	}
 	strides := func(shape ir.Shape) []int { return core.Broadcast(shape, shape).Strides }
+	if p.columns == 1 && o.weights {
+		// A column lies in memory as a row does, and the transposed product has one row, which wastes no tile.
+		p.a, p.b, a, b = p.b, p.a, b, a
+		p.rows, p.columns, p.transA, p.transB = 1, p.rows, false, !op.TransA
+	}
 	p.batch, p.batches = batch.Len(), newWalk(batch, strides(a), strides(b))
 	return p.variants(options)
 }
@@ -46,7 +52,7 @@ func (p product) variants(options Options) []variant {
 	if family == "" {
 		return own
 	}
-	library := []variant{{"cublas", func() Plan { return p.byLibrary(family) }}}
+	library := []variant{{"cublas", func() Plan { return p.byLibrary(family, options.Memory) }}}
 	if p.rows > 1 && p.out[0].Shape.Len()*p.depth >= winsFrom {
 		return slices.Concat(library, own)
 	}
@@ -64,7 +70,7 @@ func (p product) byTiles(t tiling) Plan {
 		Utilization: t.utilization(),
 		Module:      p.module(),
 		Scratch:     t.scratch(),
-		Launches:    t.launch("matmul").output(p.formula).buffers(0, 1).tiling(t).walk(p.batches).alone(),
+		Launches:    t.launch("matmul").output(p.formula).buffers(p.a, p.b).tiling(t).walk(p.batches).alone(),
 	}
 }
 
@@ -88,7 +94,7 @@ func (p product) rowVariants() []variant {
 		return Plan{
 			Family: FamilyMatVec,
 			Module: p.module(),
-			Launches: launch("matvec", p.strips(width), matVecThreads).output(p.formula).buffers(0, 1).
+			Launches: launch("matvec", p.strips(width), matVecThreads).output(p.formula).buffers(p.a, p.b).
 				ints(p.columns, p.depth, width).divisors(p.rows, ceilDiv(p.columns, width)).walk(p.batches).alone(),
 		}
 	})
@@ -114,9 +120,20 @@ func (p product) libraryFamily(options Options) (family string, winsFrom int) {
 // cuBLAS uses its workspace for partial results, so a small product gets less than the most that it can use.
 const minWorkspace, maxWorkspace, partialResults = 4 << 20, 32 << 20, 16
 
-func (p product) byLibrary(family string) Plan {
+// Under a tight limit it gets a share of the memory, and no less than it needs to work at all.
+const workspaceShare, leastWorkspace = 64, 16 << 10
+
+func workspace(results int, memory int64) int {
+	bytes := min(max(ceilPower(partialResults*4*results), minWorkspace), maxWorkspace)
+	for memory > 0 && int64(bytes) > max(memory/workspaceShare, leastWorkspace) {
+		bytes /= 2
+	}
+	return bytes
+}
+
+func (p product) byLibrary(family string, memory int64) Plan {
 	dtype, count := p.in[0].DType, p.out[0].Shape.Len()
-	call := &Product{Result: p.output(0), Workspace: min(max(ceilPower(partialResults*4*count), minWorkspace), maxWorkspace)}
+	call := &Product{A: p.a, B: p.b, Result: p.output(0), Workspace: workspace(count, memory)}
 	call.Gemm = cublas.Gemm{
 		M: p.rows, N: p.columns, K: p.depth, Batch: p.batch, Alpha: 1, TF32: family == FamilyTF32,
 		A: p.matrix(0, p.rows, p.depth, p.transA),
@@ -127,11 +144,13 @@ func (p product) byLibrary(family string) Plan {
 		call.Gemm.Type = cublas.Float16
 	}
 	plan := Plan{Family: family, Module: p.module(), Product: call, Scratch: call.Workspace}
-	if len(p.Steps) > 0 {
+	if p.out[0].DType != dtype { // Otherwise the epilogue works in place.
 		call.Result, call.Offset = Scratch, call.Workspace
 		plan.Scratch += count * dtype.Size()
+	}
+	if len(p.Steps) > 0 {
 		plan.Launches = launch("finish", ceilDiv(count, mapThreads*mapPerThread), mapThreads).
-			output(p.formula).pointer(Scratch, call.Offset).ints(count).alone()
+			output(p.formula).pointer(call.Result, call.Offset).ints(count).alone()
 	}
 	return plan
 }

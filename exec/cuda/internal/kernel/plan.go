@@ -17,6 +17,7 @@ import (
 type Options struct {
 	Library bool // cuBLAS is there
 	TF32    bool
+	Memory  int64 // the device's limit, or zero
 }
 
 // Plan is how one node runs: its Product, if any, and then its Launches.
@@ -54,10 +55,11 @@ func ReadFault(buffer []byte) error {
 	return nil
 }
 
-// Product is a cuBLAS call on a node's first two inputs. Its workspace is the start of Scratch.
+// Product is a cuBLAS call. Its workspace is the start of Scratch.
 type Product struct {
 	Gemm      cublas.Gemm // without addresses
 	Workspace int
+	A, B      Buffer
 	Result    Buffer
 	Offset    int // of the result in its buffer
 }
@@ -91,9 +93,14 @@ func (p *Plan) Threads() int {
 }
 
 // operands are the types of a node's inputs and outputs.
-type operands struct{ in, out []ir.Type }
+type operands struct {
+	in, out []ir.Type
+	weights bool // the second input is a constant, so its shape stays when others change
+}
 
-func operandsOf(n *ir.Node) operands { return operands{ir.Types(n.Inputs), ir.Types(n.Outputs)} }
+func operandsOf(n *ir.Node) operands {
+	return operands{ir.Types(n.Inputs), ir.Types(n.Outputs), len(n.Inputs) > 1 && n.Inputs[1].Storage().Const != nil}
+}
 
 func (o operands) output(i int) Buffer { return Buffer(len(o.in) + i) }
 

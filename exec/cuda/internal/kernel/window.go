@@ -34,7 +34,7 @@ func (o operands) conv(op core.Conv, options Options) []variant {
 	filters, depth, positions := weights[0]/op.Groups, weights[1:].Len(), out[2:].Len()
 	if op.Groups == 1 && positions == 1 && slices.Equal(o.in[0].Shape[2:], weights[2:]) && isPlain(op.Window) {
 		// The window covers each image exactly, as in a squeeze-and-excitation block.
-		p := product{formula: f, transB: true, rows: out[0], depth: depth, columns: filters, batch: 1}
+		p := product{formula: f, b: 1, transB: true, rows: out[0], depth: depth, columns: filters, batch: 1}
 		p.batches = newWalk(nil, nil, nil)
 		return p.variants(options)
 	}

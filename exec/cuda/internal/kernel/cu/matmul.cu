@@ -15,7 +15,7 @@ KERNEL(TILE_THREADS, 2) matmul(IN_PLACE Output output, const Element* a, const E
   multiply_tile(output, tiling, tile, left, right, origin, tiling.columns);
 }
 
-// Applies the epilogue to a product that a library made.
+// Applies the epilogue to a product that a library made, which may lie where the results go.
 KERNEL(128) finish(IN_PLACE Output output, const Element* product, unsigned count) {
   constexpr int N = 4;
   unsigned first = blockIdx.x * blockDim.x * N + threadIdx.x;
