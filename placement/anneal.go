@@ -42,7 +42,7 @@ func (s *search) anneal(steps int64) {
 	const epochs = 3
 	random := rand.New(rand.NewPCG(1, 2))
 	heat := s.typicalCopy() / 3
-	for epoch := 0; epoch < epochs && !s.finished() && s.work.left > 0; epoch++ {
+	for epoch := 0; epoch < epochs && s.bound() < s.cutoff() && s.work.left > 0; epoch++ {
 		a := &annealer{
 			draft: s.newDraft(s.best[0]), search: s, random: random, record: unlimited, relieved: make([]int64, s.devices),
 			below: make([]float64, s.devices), above: make([]float64, s.devices), pressure: filled(s.devices, 1.0),

@@ -63,13 +63,12 @@ const (
 )
 
 func (s *search) explore(b *branch) {
-	allowed := s.enter(b)
-	if allowed == nil {
+	if !s.enter(b) {
 		return
 	}
 	s.work.spend(s.sites * len(b.start.columns) / 2)
-	legal := func(j int) bool { return s.admits(allowed, b.start.columns[j].device) }
-	solved := s.raiseBound(b, allowed, b.start.subset(func(int) bool { return true }, legal))
+	legal := func(j int) bool { return s.relaxation.covers(b.start.columns[j]) }
+	solved := s.raiseBound(b, b.start.subset(func(int) bool { return true }, legal))
 	if b.bound >= s.cutoff() {
 		return
 	}
@@ -80,8 +79,8 @@ func (s *search) explore(b *branch) {
 	if b.start = nil; b.parent == nil {
 		s.rents = solved.rents(s.devices)
 	}
-	s.round(allowed, solved, b.parent == nil)
-	halves := s.chooseSplit(allowed, solved, s.cutoff()-b.bound)
+	s.round(solved, b.parent == nil)
+	halves := s.chooseSplit(solved, s.cutoff()-b.bound)
 	if halves == nil {
 		s.settle(b, solved.mix.columns[0].device)
 		return
@@ -92,36 +91,8 @@ func (s *search) explore(b *branch) {
 	}
 }
 
-// enter applies the decisions of a branch and returns its domain, or nil if it plainly holds no plan.
-func (s *search) enter(b *branch) domain {
-	r, allowed := s.relaxation, slices.Clone(s.allowed)
-	clear(r.leastPeak)
-	for r.quotas = nil; b.parent != nil; b = b.parent {
-		b.decision(allowed, r)
-	}
-	s.work.spend(len(allowed) + 256)
-	for devices := range slices.Chunk(allowed, s.devices) {
-		if !slices.Contains(devices, true) {
-			return nil
-		}
-	}
-	if s.narrow(allowed, s.work) != nil {
-		return nil
-	}
-	return allowed
-}
-
-func (m *model) admits(allowed domain, devices []int) bool {
-	for site, device := range devices {
-		if device == none || !allowed[m.slot(site, device)] {
-			return false
-		}
-	}
-	return true
-}
-
 // raiseBound cuts at better and better prices, until the bound reaches the cutoff or can rise little more.
-func (s *search) raiseBound(b *branch, allowed domain, prices *master) *master {
+func (s *search) raiseBound(b *branch, prices *master) *master {
 	mostCuts := 8 + min(s.sites, 40) // rounding might keep the prices from settling
 	if b.parent == nil {
 		mostCuts *= 8
@@ -132,7 +103,7 @@ func (s *search) raiseBound(b *branch, allowed domain, prices *master) *master {
 		if cuts%4 != 0 && cuts > 4 {
 			weights = prices.smoothed()
 		}
-		c, bound := s.relaxation.solve(allowed, prices.rules, weights)
+		c, bound := s.relaxation.solve(prices.rules, weights)
 		if c == nil {
 			break
 		}

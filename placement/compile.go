@@ -229,16 +229,16 @@ func (m *model) carriedInput(result int) (int, error) {
 }
 
 func (m *model) addCandidates() error {
-	m.allowed = make(domain, m.sites*m.devices)
-	m.cost = make([]int64, len(m.allowed))
-	m.workspace = make([]int64, len(m.allowed))
+	m.legal = make(domain, m.sites*m.devices)
+	m.cost = make([]int64, len(m.legal))
+	m.workspace = make([]int64, len(m.legal))
 	for site := range m.nodes {
 		if err := m.addCandidatesOf(site); err != nil {
 			return fmt.Errorf("node %q: %w", m.node(site).Name, err)
 		}
 	}
-	for slot := m.slot(m.nodes, 0); slot < len(m.allowed); slot++ {
-		m.allowed[slot] = true
+	for slot := m.slot(m.nodes, 0); slot < len(m.legal); slot++ {
+		m.legal[slot] = true
 	}
 	return nil
 }
@@ -260,7 +260,7 @@ func (m *model) addCandidatesOf(site int) error {
 				candidate = *exclusion.Candidate
 			}
 		}
-		if m.allowed[slot] = allowed; allowed {
+		if m.legal[slot] = allowed; allowed {
 			candidates++
 		}
 		if err := m.addCandidate(slot, &candidate); err != nil {

@@ -31,7 +31,7 @@ func Enumerate(problem *Problem, plan *Plan) ([][]Choice, error) {
 	choices := make([][]Choice, m.nodes)
 	for site, node := range m.nodeOf {
 		for device := range m.devices {
-			if !m.allowed[m.slot(site, device)] {
+			if !m.legal[m.slot(site, device)] {
 				continue
 			}
 			option := Choice{Device: m.deviceName(device), Chosen: device == l.device[site]}

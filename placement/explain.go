@@ -107,7 +107,7 @@ func newExplainer(problem *Problem, plan *Plan, options []Option) (*explainer, e
 
 func (e *explainer) alternative(ctx context.Context, site, device int) (Alternative, error) {
 	a := Alternative{Device: e.deviceName(device)}
-	if !e.allowed[e.slot(site, device)] {
+	if !e.legal[e.slot(site, device)] {
 		exclusion := e.node(site).Excluded[a.Device]
 		if a.Reason, a.Detail = ReasonNoKernel, exclusion.Reason; exclusion.Pinned {
 			a.Reason = ReasonPinned
@@ -143,7 +143,7 @@ func (e *explainer) alternative(ctx context.Context, site, device int) (Alternat
 
 // force plans a model again with one site on one device.
 func (e *explainer) force(ctx context.Context, m *model, site, device int) (outcome, error) {
-	allowed := slices.Clone(m.allowed)
+	allowed := slices.Clone(m.legal)
 	m.pin(allowed, site, device)
 	return m.search(ctx, allowed, 1, e.steps, e.layout)
 }

@@ -52,7 +52,7 @@ func ExplainPlan(ctx context.Context, problem *Problem, plan *Plan, options ...O
 // payback starts from many runs. A plan that wins there is a line that crosses the host's at some count; if another
 // wins just below that count, it crosses earlier still, and so on down.
 func (e *explainer) payback(ctx context.Context) (int64, error) {
-	if !e.admits(e.allowed, make([]int, e.sites)) {
+	if !e.admits(e.legal, make([]int, e.sites)) {
 		return 0, nil
 	}
 	problem := *e.problem
@@ -67,7 +67,7 @@ func (e *explainer) payback(ctx context.Context) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		found, err := m.search(ctx, m.allowed, 1, e.steps/8, hint)
+		found, err := m.search(ctx, m.legal, 1, e.steps/8, hint)
 		if err != nil {
 			return 0, err
 		}
@@ -117,7 +117,7 @@ func (e *explainer) gaps() []*gap {
 		for site := range e.nodes {
 			node := e.node(site)
 			exclusion := node.Excluded[e.deviceName(device)]
-			if e.allowed[e.slot(site, device)] || exclusion.Pinned {
+			if e.legal[e.slot(site, device)] || exclusion.Pinned {
 				continue
 			}
 			g := byOp[node.Op]
@@ -139,14 +139,14 @@ func (e *explainer) missingKernels(ctx context.Context) ([]MissingKernel, error)
 	}
 	steps := e.steps / int64(len(gaps)+1)
 	// A plan that was held is not the kernels' fault, so they are measured against the best one.
-	found, err := e.search(ctx, e.allowed, 1, steps, e.layout)
+	found, err := e.search(ctx, e.legal, 1, steps, e.layout)
 	if err != nil {
 		return nil, err
 	}
 	without := found.layouts[0]
 	var kernels []MissingKernel
 	for _, g := range gaps {
-		allowed := slices.Clone(e.allowed)
+		allowed := slices.Clone(e.legal)
 		for _, site := range g.sites {
 			allowed[e.slot(site, g.device)] = true
 		}

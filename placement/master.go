@@ -31,14 +31,14 @@ func (s *master) addColumn(r *relaxation, c *column) {
 	usage := make([]float64, len(s.rules))
 	for i, u := range s.rules {
 		usage[i] = r.usage(u, c)
-		r.work.spend(len(u.nodes) + 1)
+		r.work.spend(u.length())
 	}
 	s.columns, s.usage = append(s.columns, c), append(s.usage, usage)
 }
 
 // addIfBroken adds a rule if the mix uses more than an allowance.
 func (s *master) addIfBroken(r *relaxation, u *rule, allowance float64) {
-	r.work.spend((len(u.nodes) + 1) * len(s.mix.columns))
+	r.work.spend(u.length() * len(s.mix.columns))
 	if s.mix.usage(r, u)-allowance <= 1e-9*math.Abs(allowance) || slices.ContainsFunc(s.rules, u.equal) {
 		return
 	}
@@ -46,7 +46,7 @@ func (s *master) addIfBroken(r *relaxation, u *rule, allowance float64) {
 	for i, c := range s.columns {
 		s.usage[i] = append(s.usage[i], r.usage(u, c))
 	}
-	r.work.spend((len(u.nodes) + 1) * len(s.columns))
+	r.work.spend(u.length() * len(s.columns))
 }
 
 // addBrokenRules adds the rule of each zone and device that the mix breaks most, and reports whether there was any.
@@ -123,7 +123,7 @@ func (s *master) variable(r *relaxation, u *rule, timeScale float64) variable {
 		allowance := r.allowance(u) - s.headroom[u.device]
 		return variable{allowance, perByte, toRent, zones + u.device, 1, r.highestRent() / toRent}
 	}
-	return variable{r.allowance(u), 1, timeScale, zones + r.devices, float64(len(u.nodes)), r.highestFees() / timeScale}
+	return variable{r.allowance(u), 1, timeScale, zones + r.devices, float64(len(u.values)), r.highestFees() / timeScale}
 }
 
 // solve finds the best prices for the known columns and rules. The variables are the cap, then a weight for each rule;

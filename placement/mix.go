@@ -89,7 +89,7 @@ func (r *relaxation) tightestNodes(x mix, device int) *rule {
 	most := slices.Max(running)
 	tightest := &rule{kind: memoryRule, device: device}
 	for node, bytes := range running {
-		if most > float64(r.leastPeak[device]) && bytes >= most*(1-1e-9) {
+		if most > float64(r.leastHeight[device]) && bytes >= most*(1-1e-9) {
 			tightest.nodes = append(tightest.nodes, node)
 		}
 	}

@@ -34,7 +34,7 @@ type model struct {
 	settled []int64 // by device, the bytes that start or end there
 	links   []costmodel.Link
 
-	allowed   domain
+	legal     domain  // the candidates of the problem
 	cost      []int64 // by slot
 	workspace []int64 // by slot
 

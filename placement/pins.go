@@ -84,7 +84,7 @@ func (m *model) leastShortfall(ctx context.Context, err error, steps int64) erro
 	for round := 0; round < rounds && short.Shortfall-tooLittle > 1 && ctx.Err() == nil; round++ {
 		extra := tooLittle + (short.Shortfall-tooLittle)/2
 		roomier.limit[device] = short.Limit + extra
-		if _, err := roomier.search(ctx, m.allowed, 1, steps/rounds); err == nil {
+		if _, err := roomier.search(ctx, m.legal, 1, steps/rounds); err == nil {
 			short.Shortfall = extra
 		} else {
 			tooLittle = extra

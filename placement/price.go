@@ -21,7 +21,7 @@ func Price(problem *Problem, plan *Plan) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	priced.setBound(m.cheapestCandidates(m.allowed))
+	priced.setBound(m.cheapestCandidates(m.legal))
 	return priced, nil
 }
 
@@ -116,7 +116,7 @@ func (m *model) nextNode(placed []int, name string, device int) (int, error) {
 		return none, fmt.Errorf("unknown node %q", name)
 	case placed[site] != none:
 		return none, fmt.Errorf("node %q appears twice", name)
-	case !m.allowed[m.slot(site, device)]:
+	case !m.legal[m.slot(site, device)]:
 		return none, fmt.Errorf("node %q has no candidate on %q", name, m.deviceName(device))
 	}
 	for _, maker := range m.before.at(site) {

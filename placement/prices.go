@@ -15,12 +15,13 @@ const (
 // prices are the weights of some rules, spread over the nodes and edges that they concern. All are in units.
 type prices struct {
 	rules   []*rule
-	weights []float64 // the toll of one entry, the rent of one byte or the fee of one node
+	weights []float64 // the toll of one entry, the rent of one byte or the fee of one value
 
 	tolls    []tolls   // by zone
 	resident []float64 // by device, the rent of a byte that stays
 	running  []float64 // by slot, the rent of a byte that the node touches
-	fees     []int64   // by slot
+	bridging []int64   // by slot, the rent of the bridges that end at the node
+	fees     []int64   // by value and device, for staying there
 	refund   int64
 }
 
@@ -32,7 +33,10 @@ type tolls struct {
 
 func (r *relaxation) newPrices() *prices {
 	slots := r.nodes * r.devices
-	p := &prices{resident: make([]float64, r.devices), running: make([]float64, slots), fees: make([]int64, slots)}
+	p := &prices{
+		resident: make([]float64, r.devices), running: make([]float64, slots),
+		bridging: make([]int64, slots), fees: make([]int64, len(r.values)*r.devices),
+	}
 	for range len(r.wings) + 1 {
 		p.tolls = append(p.tolls, tolls{start: make([]int64, r.nodes), edge: make([]int64, len(r.before.items))})
 	}
@@ -49,6 +53,7 @@ func (p *prices) set(r *relaxation, rules []*rule, weights []float64) {
 	}
 	clear(p.resident)
 	clear(p.running)
+	clear(p.bridging)
 	clear(p.fees)
 	p.rules, p.weights, p.refund = p.rules[:0], p.weights[:0], 0
 	for i, u := range rules {
@@ -85,7 +90,7 @@ func (p *prices) addRent(r *relaxation, u *rule, ns float64) float64 {
 	}
 	for _, b := range u.bridges {
 		for _, node := range b.ends {
-			p.fees[r.slot(node, u.device)] += rent(price, b.bytes)
+			p.bridging[r.slot(node, u.device)] += rent(price, b.bytes)
 		}
 	}
 	p.refund += int64(price*r.allowance(u)*(1+roundingGuard)) + 1
@@ -93,9 +98,9 @@ func (p *prices) addRent(r *relaxation, u *rule, ns float64) float64 {
 }
 
 func (p *prices) addFee(r *relaxation, quota *rule, ns float64) float64 {
-	fee := int64(math.Ldexp(min(ns, r.highestFees()/float64(len(quota.nodes))), r.shift))
-	for _, node := range quota.nodes {
-		p.fees[r.slot(node, quota.device)] += quota.sign * fee
+	fee := int64(math.Ldexp(min(ns, r.highestFees()/float64(len(quota.values))), r.shift))
+	for _, id := range quota.values {
+		p.fees[r.slot(id, quota.device)] += quota.sign * fee
 	}
 	p.refund += fee * quota.quota
 	return float64(fee)
@@ -110,7 +115,7 @@ func (m *model) highestRent() float64 {
 	return priceCeiling * float64(m.worst+1) / float64(m.allBytes+1)
 }
 
-// highestFees is the ceiling in nanoseconds for all the nodes of one quota.
+// highestFees is the ceiling in nanoseconds for all the values of one quota.
 func (m *model) highestFees() float64 { return priceCeiling * float64(m.worst+1) / mostQuotas }
 
 // paidBy is what a column pays in prices, less refunds.

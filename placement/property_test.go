@@ -166,13 +166,14 @@ func TestRelaxationNeverExceedsTheOptimum(t *testing.T) {
 		totals := bruteForce(problem)
 		m, err := compile(problem)
 		require.NoError(t, err)
-		s := m.newSearch(t.Context(), m.allowed, 1000, 1e7)
+		s := m.newSearch(t.Context(), m.legal, 1000, 1e7)
 		if len(totals) == 0 {
 			return
 		}
 		require.Nil(t, m.narrow(s.allowed, s.work))
 		root := &branch{}
-		s.raiseBound(root, s.allowed, &master{})
+		require.True(t, s.enter(root))
+		s.raiseBound(root, &master{})
 		require.LessOrEqual(t, root.bound, totals[0])
 	})
 }

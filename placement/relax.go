@@ -28,11 +28,10 @@ type relaxation struct {
 	graph mincut.Graph
 
 	footprint []int64 // by slot
-	quotas    []*rule // of the branch at hand
-	leastPeak []int64 // by device, a footprint that some node there reaches in every plan of the branch at hand
+
+	scope // of the branch at hand
 
 	// The solve in progress.
-	allowed  domain
 	prices   *prices
 	constant int64
 	pick     []int // by site and wing, the cheapest device
@@ -57,7 +56,7 @@ func newRelaxation(m *model, work *budget) *relaxation {
 	for class := range len(m.copyTimes) / len(m.links) {
 		r.fares = append(r.fares, r.faresOf(&value{sizeClass: class})...)
 	}
-	r.footprint, r.leastPeak = m.footprints(), make([]int64, m.devices)
+	r.footprint, r.scope = m.footprints(), m.newScope(m.legal)
 	r.prices = r.newPrices()
 	r.pick = make([]int, m.sites*len(r.wings))
 	// A cost is counted once for each reader, and memory prices add their ceiling.
@@ -96,9 +95,9 @@ func (r *relaxation) units(ns int64) int64 {
 }
 
 // solve returns the best solution at the given prices and the bound that it proves, or nil if the budget ran out.
-func (r *relaxation) solve(allowed domain, rules []*rule, weights []float64) (*column, int64) {
+func (r *relaxation) solve(rules []*rule, weights []float64) (*column, int64) {
 	r.prices.set(r, rules, weights)
-	r.allowed, r.constant = allowed, -r.prices.refund
+	r.constant = -r.prices.refund
 	r.graph.Reset()
 	r.graph.Vertex((r.sites + r.devices) * len(r.wings))
 	for site := range r.sites {
@@ -205,9 +204,9 @@ func (r *relaxation) siteCost(site, device int) int64 {
 	slot := r.slot(site, device)
 	cost := r.units(r.cost[slot])
 	if site >= r.nodes {
-		return cost + rent(r.prices.resident[device], r.stateBytes(site))
+		return cost + rent(r.prices.resident[device], r.stateBytes(site)) + r.prices.fees[r.slot(r.inputs.at(site)[0], device)]
 	}
-	cost += r.prices.fees[slot]
+	cost += r.prices.bridging[slot]
 	if price := r.prices.running[slot]; price > 0 {
 		cost += rent(price, r.footprint[slot])
 	}
@@ -231,9 +230,9 @@ func (r *relaxation) fetch(id, device int, runningPrice float64) (cost int64, st
 	}
 	cost = r.units(r.copyCost(v, host, device, false))
 	if v.constant {
-		cost += rent(r.prices.resident[device], v.bytes)
+		cost += rent(r.prices.resident[device], v.bytes) + r.prices.fees[r.slot(id, device)]
 	}
-	if v.streamable {
+	if v.streamable && (!r.private(id) || r.streamedHeight(id, device) < r.heightCap[device]) {
 		if streaming := r.units(r.copyCost(v, host, device, true)) + rent(runningPrice, v.bytes); streaming < cost {
 			return streaming, true
 		}

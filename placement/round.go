@@ -8,7 +8,7 @@ import "slices"
 
 // round offers the plans that a master's mix suggests. If it is thorough and the result overfills a device, it asks for
 // a mix that leaves that much more room.
-func (s *search) round(allowed domain, prices *master, thorough bool) {
+func (s *search) round(prices *master, thorough bool) {
 	if !s.limited() {
 		return
 	}
@@ -25,7 +25,7 @@ func (s *search) round(allowed domain, prices *master, thorough bool) {
 		if s.try(spliced, s.order) {
 			return
 		}
-		if s.try(s.repair(allowed, order, spliced), s.order); !thorough {
+		if s.try(s.repair(s.relaxation.allowed, order, spliced), s.order); !thorough {
 			return
 		}
 		for device, limit := range s.limit {

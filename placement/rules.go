@@ -12,15 +12,16 @@ import "slices"
 // all fit together; and so does the mean over any set of nodes. Charging rent for those bytes and refunding it for the
 // whole limit can only lower the cost of a plan that fits.
 //
-// A quota holds only in the branch that it defines: at most, or at least, so many of some nodes are on a device.
+// A quota holds only in the branch that it defines: at most, or at least, so many of some values stay on a device.
 type rule struct {
 	kind   ruleKind
 	zone   int   // of a path: a wing, or the host as number len(wings)
 	device int   // of the others
-	nodes  []int // a memory rule without any counts on the branch's least peak instead
+	nodes  []int // a memory rule without any counts on the branch's least height instead
 
 	edges       []int    // of a path, numbered as in model.before
 	bridges     []bridge // of a memory rule with one node
+	values      []int    // of a quota: a family
 	sign, quota int64    // of a quota: sign × the count is at most quota
 }
 
@@ -43,8 +44,12 @@ type bridge struct {
 func (u *rule) equal(other *rule) bool {
 	return u.kind == other.kind && u.zone == other.zone && u.device == other.device &&
 		u.sign == other.sign && u.quota == other.quota &&
-		slices.Equal(u.nodes, other.nodes) && slices.Equal(u.bridges, other.bridges)
+		slices.Equal(u.nodes, other.nodes) && slices.Equal(u.bridges, other.bridges) &&
+		slices.Equal(u.values, other.values)
 }
+
+// length measures the work of finding a column's usage.
+func (u *rule) length() int { return len(u.nodes) + len(u.bridges) + len(u.values) + 1 }
 
 // allowance is the most usage that a memory rule or a quota lets a plan have.
 func (r *relaxation) allowance(u *rule) float64 {
@@ -53,7 +58,7 @@ func (r *relaxation) allowance(u *rule) float64 {
 	}
 	bytes := float64(r.room(u.device))
 	if len(u.nodes) == 0 {
-		bytes = float64(max(0, r.room(u.device)-r.leastPeak[u.device]))
+		bytes = float64(max(0, r.room(u.device)-r.leastHeight[u.device]))
 	}
 	for _, b := range u.bridges {
 		bytes += float64(b.bytes)
@@ -61,7 +66,7 @@ func (r *relaxation) allowance(u *rule) float64 {
 	return bytes
 }
 
-// usage counts a column's entries along a path, its bytes under a memory rule, or its nodes under a quota.
+// usage counts a column's entries along a path, its bytes under a memory rule, or its values under a quota.
 func (r *relaxation) usage(u *rule, c *column) float64 {
 	var sum float64
 	switch u.kind {
@@ -82,7 +87,11 @@ func (r *relaxation) usage(u *rule, c *column) float64 {
 			sum += float64(b.bytes * c.count(b.ends[:], u.device))
 		}
 	case quotaRule:
-		sum = float64(u.sign * c.count(u.nodes, u.device))
+		for _, id := range u.values {
+			if r.keeps(c.choice, id, u.device) {
+				sum += float64(u.sign)
+			}
+		}
 	}
 	return sum
 }
@@ -95,6 +104,41 @@ func (c choice) count(nodes []int, device int) (count int64) {
 		}
 	}
 	return count
+}
+
+// keeps reports whether a private constant, or the result of a carried pair, stays on a device.
+func (m *model) keeps(c choice, id, device int) bool {
+	return c.device[m.keeper(id)] == device && !c.streams(m.slot(id, device))
+}
+
+// keeper is the site whose device decides where such a value can stay.
+func (m *model) keeper(id int) int {
+	if pair := m.values[id].carrier; pair != none {
+		return pair
+	}
+	return m.readers.at(id)[0]
+}
+
+// height is a part of what a node needs on a device while it runs: its footprint and its largest streamed constant.
+func (r *relaxation) height(c *column, node, device int) int64 {
+	if c.device[node] != device {
+		return 0
+	}
+	height := r.footprint[r.slot(node, device)]
+	if c.streamed == nil {
+		return height
+	}
+	for _, id := range r.inputs.at(node) {
+		if c.streamed[r.slot(id, device)] && r.private(id) {
+			height = max(height, r.streamedHeight(id, device))
+		}
+	}
+	return height
+}
+
+// streamedHeight is the least height of the reader of a private constant that is streamed.
+func (r *relaxation) streamedHeight(id, device int) int64 {
+	return r.footprint[r.slot(r.keeper(id), device)] + r.values[id].bytes
 }
 
 func (r *relaxation) runningBytes(c *column, node, device int) int64 {

@@ -21,7 +21,7 @@ type search struct {
 	branches   branches
 	unsettled  int64     // the least bound of the branches that were given up
 	rents      []float64 // by device, at the root
-	families   func() [][]int
+	families   func() []family
 	roundings  int
 }
 
@@ -51,10 +51,7 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return outcome{}, ctx.Err()
 	}
-	result.bound = s.unsettled
-	if s.branches.Len() > 0 {
-		result.bound = min(result.bound, s.branches.open[0].bound)
-	}
+	result.bound = s.bound()
 	if closest := s.best[0]; closest.excess > 0 {
 		if result.bound > m.worst {
 			return outcome{}, m.memoryError(ErrImpossible, closest)
@@ -94,6 +91,14 @@ func (s *search) start(b baselines, hints []*layout) {
 		}
 	}
 	s.branches.add(&branch{bound: s.cheapestCandidates(s.allowed), start: &master{}})
+}
+
+// bound holds for every plan that has not been seen.
+func (s *search) bound() int64 {
+	if s.branches.Len() == 0 {
+		return s.unsettled
+	}
+	return min(s.unsettled, s.branches.open[0].bound)
 }
 
 // cutoff is the total that a layout must be under to be of interest.

@@ -86,7 +86,7 @@ func Solve(ctx context.Context, problem *Problem, options ...Option) (*Plan, err
 		}
 		hints = append(hints, hint)
 	}
-	found, err := m.search(ctx, m.allowed, 1, *s.steps, hints...)
+	found, err := m.search(ctx, m.legal, 1, *s.steps, hints...)
 	if err != nil {
 		return nil, m.leastShortfall(ctx, err, *s.steps)
 	}
@@ -119,7 +119,7 @@ func Best(ctx context.Context, problem *Problem, count int, options ...Option) (
 	if err != nil {
 		return nil, err
 	}
-	found, err := m.search(ctx, m.allowed, count, *s.steps)
+	found, err := m.search(ctx, m.legal, count, *s.steps)
 	if err != nil {
 		return nil, m.leastShortfall(ctx, err, *s.steps)
 	}

@@ -213,8 +213,8 @@ func TestDraftKeepsExactBooks(t *testing.T) {
 		if m.nodes == 0 {
 			return
 		}
-		s := m.newSearch(t.Context(), m.allowed, 1, 1e9)
-		start := m.baselines(m.allowed).cheapestOp
+		s := m.newSearch(t.Context(), m.legal, 1, 1e9)
+		start := m.baselines(m.legal).cheapestOp
 		a := &annealer{
 			draft: m.newDraft(start), search: s, random: rand.New(rand.NewPCG(1, 1)), heat: 50,
 			below: filled(m.devices, 1.0), above: filled(m.devices, 5.0), relieved: make([]int64, m.devices),
