@@ -19,7 +19,7 @@ type annealer struct {
 
 	heat         float64
 	below, above []float64 // by device, the rents in nanoseconds a byte
-	pressure     []float64
+	pressure     []float64 // by device; it grows while the device stays overfull
 	energy       float64
 	record       int64 // the least total of a draft that fitted
 
@@ -27,6 +27,8 @@ type annealer struct {
 	relieved []int64 // by device
 	frontier []int
 }
+
+const leastPressure = 0.25
 
 // An edit is one change to a draft.
 type edit struct {
@@ -39,16 +41,19 @@ func (s *search) anneal(steps int64) {
 	if s.devices == 1 || s.rents == nil || steps < 1000*int64(s.size()) {
 		return
 	}
-	const epochs = 3
+	const epochs = 8 // each starts from the best plan, and cooler than the last
 	random := rand.New(rand.NewPCG(1, 2))
-	heat := s.typicalCopy() / 3
+	heat := 2 * s.typicalCopy()
 	for epoch := 0; epoch < epochs && s.bound() < s.cutoff() && s.work.left > 0; epoch++ {
-		a := &annealer{
-			draft: s.newDraft(s.best[0]), search: s, random: random, record: unlimited, relieved: make([]int64, s.devices),
-			below: make([]float64, s.devices), above: make([]float64, s.devices), pressure: filled(s.devices, 1.0),
-		}
-		a.run(s.best[0].order, steps/epochs, heat)
-		heat /= 2
+		s.newAnnealer(s.best[0], random).run(steps/epochs, heat)
+		heat *= 0.6
+	}
+}
+
+func (s *search) newAnnealer(start *layout, random *rand.Rand) *annealer {
+	return &annealer{
+		draft: s.newDraft(start), search: s, random: random, record: unlimited, relieved: make([]int64, s.devices),
+		below: make([]float64, s.devices), above: make([]float64, s.devices), pressure: filled(s.devices, 1.0),
 	}
 }
 
@@ -63,8 +68,8 @@ func (m *model) typicalCopy() float64 {
 	return sum/max(1, count) + float64(slices.Max(m.region)) + 1
 }
 
-func (a *annealer) run(order []int, steps int64, heat float64) {
-	const stages, cooling = 64, 0.95
+func (a *annealer) run(steps int64, heat float64) {
+	const stages, cooling = 128, 0.975
 	work := a.search.work
 	a.heat = heat
 	for stage := range stages {
@@ -73,7 +78,7 @@ func (a *annealer) run(order []int, steps int64, heat float64) {
 		for stop := max(0, work.left-steps/stages); work.left > stop; {
 			if a.step() && a.paid+a.regions < a.record && a.fits() {
 				if a.record = a.paid + a.regions; a.record < a.search.cutoff() {
-					a.search.try(choice{slices.Clone(a.device), slices.Clone(a.streamed)}, order)
+					a.search.try(choice{slices.Clone(a.device), slices.Clone(a.streamed)}, a.order)
 				}
 			}
 		}
@@ -85,9 +90,9 @@ func (a *annealer) setRents(progress, heat float64) {
 	spread := 0.05 + float64(0.95*progress*progress)
 	for device, rent := range a.search.rents {
 		if a.used(device) > a.limit[device] {
-			a.pressure[device] *= 1.5
+			a.pressure[device] *= 1.3
 		} else {
-			a.pressure[device] = max(0.25, a.pressure[device]/1.2)
+			a.pressure[device] = max(leastPressure, a.pressure[device]/1.1)
 		}
 		least := 4 * heat / float64(a.room(device)+1) // for a device to which the relaxation gave no rent
 		a.below[device] = rent * (1 - spread)
@@ -115,6 +120,9 @@ func (a *annealer) estimate() float64 {
 		}
 		over := float64(a.used(device) - min(a.relieved[device], a.peaks[device]) - a.limit[device])
 		energy += max(over*a.below[device], over*a.above[device])
+		if over > 0 { // a few bytes too many pay almost no rent, but are no nearer to a legal plan
+			energy += float64(a.heat * (a.pressure[device] - leastPressure) / 4)
+		}
 	}
 	return energy
 }
@@ -124,10 +132,15 @@ func (a *annealer) step() bool {
 	a.changes = a.changes[:0]
 	a.search.work.spend(16)
 	site, to := a.random.IntN(a.sites), a.random.IntN(a.devices)
-	if a.device[site] == to {
+	switch from := a.device[site]; {
+	case from == to:
 		a.toggleInputs(site)
-	} else {
-		a.moveCluster(site, to)
+	case a.random.IntN(128) == 0:
+		a.shave(from, to)
+	default:
+		if a.moveCluster(site, to); a.random.IntN(3) == 0 {
+			a.evict(to, from)
+		}
 	}
 	if len(a.changes) == 0 {
 		return false
@@ -196,12 +209,45 @@ func (a *annealer) toggleInputs(site int) {
 	}
 }
 
+// shave moves away all the nodes that run while a device is nearly at its peak. Repeated layers reach the same peak,
+// so moving those of one layer would free nothing.
+func (a *annealer) shave(from, to int) {
+	if a.arrivals[from] == nil {
+		return
+	}
+	a.search.work.spend(a.nodes / 2)
+	cut := a.random.Float64()
+	level := a.peaks[from] - int64(float64(a.peaks[from])*cut*cut)
+	var live int64
+	for position, node := range a.order {
+		if live += a.arrivals[from][position]; live >= level && a.device[node] == from {
+			a.shift(node, to)
+		}
+	}
+}
+
+// evict answers a move that has overfilled a device with a move away from it. Taken alone, the first would seldom be
+// accepted where weights are large.
+func (a *annealer) evict(device, to int) {
+	if a.used(device) <= a.limit[device] {
+		return
+	}
+	for range 16 {
+		if site := a.random.IntN(a.sites); a.device[site] == device {
+			a.moveCluster(site, to)
+			return
+		}
+	}
+}
+
 // moveCluster grows a cluster from a site, along its values or along the order, and stops where the energy is least.
 func (a *annealer) moveCluster(seed, to int) {
 	from := a.device[seed]
 	size := 1 + a.random.IntN(1<<a.random.IntN(7))
 	direction := [...]int{-1, +1, 0, 0}[a.random.IntN(4)] // in the order, or 0 to follow the values
-	best, least := 0, math.Inf(1)
+	mixed := direction != 0 && a.random.IntN(4) == 0      // whether nodes of other devices come too
+	withState := a.random.IntN(4) > 0
+	best, least := len(a.changes), math.Inf(1)
 	a.frontier = append(a.frontier[:0], seed)
 	for grown := 1; grown <= size && len(a.frontier) > 0; {
 		pick := a.random.IntN(len(a.frontier))
@@ -214,13 +260,12 @@ func (a *annealer) moveCluster(seed, to int) {
 			}
 			grown++
 		}
-		if a.device[site] != from || !a.search.allowed[a.slot(site, to)] {
+		if a.device[site] != from && !mixed || !a.shift(site, to) {
 			continue
 		}
-		a.search.work.spend(40)
-		a.relieved[from] += a.relief(site, from)
-		a.move(site, to)
-		a.changes = append(a.changes, edit{site, from, to})
+		if withState && a.sites > a.nodes {
+			a.eachPair(site, func(pair int) { a.shift(pair, to) })
+		}
 		if direction == 0 {
 			a.addNeighbours(site, from)
 			grown++
@@ -230,6 +275,19 @@ func (a *annealer) moveCluster(seed, to int) {
 		}
 	}
 	a.undo(best)
+}
+
+// shift moves a site as part of the present proposal, if it may go there and is not there yet.
+func (a *annealer) shift(site, to int) bool {
+	from := a.device[site]
+	if from == to || !a.search.allowed[a.slot(site, to)] {
+		return false
+	}
+	a.search.work.spend(40)
+	a.relieved[from] += a.relief(site, from)
+	a.move(site, to)
+	a.changes = append(a.changes, edit{site, from, to})
+	return true
 }
 
 func (a *annealer) addNeighbours(site, device int) {

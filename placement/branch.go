@@ -98,7 +98,8 @@ func (s *search) raiseBound(b *branch, prices *master) *master {
 		mostCuts *= 8
 	}
 	var highest int64
-	for cuts := 0; b.bound < s.cutoff() && s.reprice(b, prices) && s.work.left > 0 && cuts < mostCuts; cuts++ {
+	stop := max(0, s.work.left-s.branchSteps)
+	for cuts := 0; b.bound < s.cutoff() && s.reprice(b, prices) && s.work.left > stop && cuts < mostCuts; cuts++ {
 		weights := prices.weights
 		if cuts%4 != 0 && cuts > 4 {
 			weights = prices.smoothed()
@@ -111,7 +112,7 @@ func (s *search) raiseBound(b *branch, prices *master) *master {
 			prices.center, highest = slices.Clone(weights), bound
 		}
 		s.tryColumn(c)
-		if len(prices.columns)-len(prices.mix.columns) > 2*spareInMaster {
+		if max(len(prices.columns), len(prices.rules))-len(prices.mix.columns) > 2*spareInMaster {
 			prices = prices.trimmed(spareInMaster)
 		}
 		prices.addColumn(s.relaxation, c)

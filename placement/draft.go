@@ -10,7 +10,8 @@ import "slices"
 type draft struct {
 	*model
 	choice
-	position []int // by node, in the fixed order
+	order    []int
+	position []int // by node, in that order
 
 	paid     int64   // for nodes and copies
 	demand   []int32 // by value and device, the readers there, and one if it ends there
@@ -35,7 +36,8 @@ type lifetime struct{ first, end int32 }
 func (m *model) newDraft(l *layout) *draft {
 	slots := len(m.values) * m.devices
 	d := &draft{
-		model: m, choice: choice{slices.Clone(l.device), make([]bool, slots)}, position: make([]int, m.nodes),
+		model: m, choice: choice{slices.Clone(l.device), make([]bool, slots)},
+		order: l.order, position: make([]int, m.nodes),
 		demand: make([]int32, slots), resident: slices.Clone(m.settled),
 		pathPrev: make([]int, m.nodes), pathNext: make([]int, m.nodes),
 		pathCost: make([]int64, m.nodes), pathVia: make([]int, m.nodes),

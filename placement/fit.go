@@ -41,13 +41,11 @@ func (m *model) fit(allowed domain, order []int, streamed []bool, choose func(t 
 		t.advance(site)
 	}
 	for _, node := range order {
-		for _, ids := range m.touched(node) {
-			for _, id := range ids {
-				if pair := m.values[id].carrier; pair != none && t.device[pair] == none {
-					place(pair)
-				}
+		m.eachPair(node, func(pair int) {
+			if t.device[pair] == none {
+				place(pair)
 			}
-		}
+		})
 		place(node)
 	}
 	return t.choice

@@ -144,5 +144,16 @@ func (m *model) holdings(c choice, device int) (resident int64, touches []int32)
 	return resident, touches
 }
 
+// eachPair visits the carried pairs of the values that a site touches.
+func (m *model) eachPair(site int, visit func(pair int)) {
+	for _, ids := range m.touched(site) {
+		for _, id := range ids {
+			if pair := m.values[id].carrier; pair != none {
+				visit(pair)
+			}
+		}
+	}
+}
+
 // touched returns the inputs and the outputs of a site.
 func (m *model) touched(site int) [2][]int { return [2][]int{m.inputs.at(site), m.outputs.at(site)} }

@@ -9,7 +9,8 @@ import "slices"
 // round offers the plans that a master's mix suggests. If it is thorough and the result overfills a device, it asks for
 // a mix that leaves that much more room.
 func (s *search) round(prices *master, thorough bool) {
-	if !s.limited() {
+	shared := s.devices-1 > len(s.relaxation.wings)
+	if !s.limited() && !shared {
 		return
 	}
 	s.roundings++
@@ -22,6 +23,9 @@ func (s *search) round(prices *master, thorough bool) {
 	for attempt := range 6 {
 		s.work.spend(8 * s.size())
 		spliced := s.splice(tighter.mix, order)
+		if shared {
+			s.try(s.gather(order, spliced), s.order)
+		}
 		if s.try(spliced, s.order) {
 			return
 		}
@@ -35,6 +39,27 @@ func (s *search) round(prices *master, thorough bool) {
 		}
 		tighter.solve(s.relaxation)
 	}
+}
+
+// gather keeps each site in its wing, but stays on one device of the wing for as long as that has room. The relaxation
+// sees no cost in going back and forth between them.
+func (s *search) gather(order []int, wanted choice) choice {
+	r := s.relaxation
+	turn := make([]int, len(r.wings)) // by wing, the index of the device in use
+	closed := make([]bool, s.devices)
+	return s.fit(r.allowed, order, wanted.streamed, func(t *tally, site int) int {
+		wing := r.wing[wanted.device[site]]
+		if wing == none {
+			return host
+		}
+		for range r.wings[wing] {
+			if device := r.wings[wing][turn[wing]]; r.allowed[s.slot(site, device)] && t.fits(site, device) {
+				return device
+			}
+			turn[wing] = (turn[wing] + 1) % len(r.wings[wing])
+		}
+		return t.refuge(r.allowed, site, closed)
+	})
 }
 
 func (m *model) splice(x mix, order []int) choice {
@@ -76,17 +101,13 @@ func (m *model) contestedBytes(x mix, node int) float64 {
 // follow copies what one choice decides about a node: its device, its streamed inputs and its state.
 func (m *model) follow(c *choice, leader choice, node int) {
 	c.device[node] = leader.device[node]
-	for _, ids := range m.touched(node) {
-		for _, id := range ids {
-			if pair := m.values[id].carrier; pair != none {
-				c.device[pair] = leader.device[pair]
+	m.eachPair(node, func(pair int) { c.device[pair] = leader.device[pair] })
+	for _, id := range m.inputs.at(node) {
+		if slot := m.slot(id, c.device[node]); leader.streams(slot) {
+			if c.streamed == nil {
+				c.streamed = make([]bool, len(leader.streamed))
 			}
-			if slot := m.slot(id, c.device[node]); leader.streams(slot) {
-				if c.streamed == nil {
-					c.streamed = make([]bool, len(leader.streamed))
-				}
-				c.streamed[slot] = true
-			}
+			c.streamed[slot] = true
 		}
 	}
 }

@@ -17,12 +17,13 @@ type search struct {
 	wanted int       // how many layouts to keep
 	best   []*layout // best first, with distinct devices
 
-	relaxation *relaxation
-	branches   branches
-	unsettled  int64     // the least bound of the branches that were given up
-	rents      []float64 // by device, at the root
-	families   func() []family
-	roundings  int
+	relaxation  *relaxation
+	branchSteps int64 // the most for one branch, whose prices may settle slowly
+	branches    branches
+	unsettled   int64     // the least bound of the branches that were given up
+	rents       []float64 // by device, at the root
+	families    func() []family
+	roundings   int
 }
 
 // An outcome is the layouts that fit, best first, and a bound on all that do.
@@ -45,7 +46,9 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 	result := outcome{baselines: m.baselines(allowed)}
 	s.start(result.baselines, hints)
 	s.branchUntil(steps - steps/4)
-	s.anneal(steps / 3)
+	// Branching can close a small gap. With a large one, a better plan is the likelier gain.
+	gap := 1 - float64(s.bound())/float64(s.cutoff())
+	s.anneal(int64(float64(steps) * min(0.65, 60*max(0, gap))))
 	s.branchUntil(0)
 
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -68,6 +71,7 @@ func (m *model) newSearch(ctx context.Context, allowed domain, wanted int, steps
 	return &search{
 		model: m, allowed: slices.Clone(allowed), work: work, order: m.referenceOrder(), wanted: wanted,
 		relaxation: newRelaxation(m, work), unsettled: unlimited, families: sync.OnceValue(m.findFamilies),
+		branchSteps: max(steps/8, defaultStepsPerItem*int64(m.size())),
 	}
 }
 

@@ -206,6 +206,25 @@ func TestLargerProblemsBeatTheBaselinesRepeatably(t *testing.T) {
 	}
 }
 
+// The relaxation sees no cost in moving between accelerators that share a wing, so its own solutions are scattered.
+func TestManyAcceleratorsEachTakeOneStretch(t *testing.T) {
+	problem, four := layers(400, 64), machine(1000, 24e9, "gpu0 gpu1 gpu2 gpu3")
+	problem.Devices, problem.Links = four.Devices, four.Links
+	for i, device := range problem.Devices[1:] {
+		problem.Devices[i+1].Memory = new(int64(50*64+2) * mebibyte)
+		for _, node := range problem.Nodes {
+			node.Candidates[device.Name] = node.Candidates["gpu0"]
+		}
+	}
+	for i := 0; i < 200; i++ { // filling from either end would waste the memory on these
+		node := problem.Nodes[(i+300)%400]
+		node.Candidates["cpu"] = perRun(node.Candidates["cpu"].PerRun.Execution / 2)
+	}
+	plan := must(Solve(t.Context(), problem, WithSteps(4e6)))
+	assert.Len(t, nodesOn(plan, "cpu"), 200)
+	assert.Len(t, plan.Regions, 6)
+}
+
 func TestDraftKeepsExactBooks(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m, err := compile(smallProblem(t))
@@ -215,10 +234,8 @@ func TestDraftKeepsExactBooks(t *testing.T) {
 		}
 		s := m.newSearch(t.Context(), m.legal, 1, 1e9)
 		start := m.baselines(m.legal).cheapestOp
-		a := &annealer{
-			draft: m.newDraft(start), search: s, random: rand.New(rand.NewPCG(1, 1)), heat: 50,
-			below: filled(m.devices, 1.0), above: filled(m.devices, 5.0), relieved: make([]int64, m.devices),
-		}
+		a := s.newAnnealer(start, rand.New(rand.NewPCG(1, 1)))
+		a.heat, a.below, a.above = 50, filled(m.devices, 1.0), filled(m.devices, 5.0)
 		a.energy = a.estimate()
 		for range 50 {
 			a.step()
