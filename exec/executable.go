@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/ir"
 )
 
@@ -14,7 +15,7 @@ var ErrClosed = errors.New("the executable is closed")
 
 // Executable runs a graph at any input shapes. It is safe for concurrent use: runs take turns.
 type Executable struct {
-	config Config
+	config handover.Config[Device, Schedule]
 
 	mu       sync.Mutex
 	unlock   func()
@@ -29,8 +30,8 @@ type Executable struct {
 	in, out  []*Buffer // of the run in progress, in the order of the ports
 }
 
-// New returns an executable that has compiled nothing yet. Most callers use passes.Compile instead.
-func New(config Config) (*Executable, error) {
+// New returns an executable that has compiled nothing yet. It is for package passes: call passes.Compile.
+func New(config handover.Config[Device, Schedule]) (*Executable, error) {
 	if len(config.Devices) == 0 || config.Schedule == nil || config.Resolve == nil {
 		return nil, errors.New("an executable needs a host, Schedule and Resolve")
 	}

@@ -20,6 +20,7 @@ type loaded struct {
 	frame    Frame
 	bounded  []ir.Type // by value ID: in this run, the type of a value whose shape depends on data
 
+	exchange      []slot
 	exchangeShape ir.Shape
 }
 
@@ -34,9 +35,11 @@ type step struct {
 // load compiles s for devices, of which the first is the host.
 func load(ctx context.Context, s *Schedule, devices []*device) (*loaded, error) {
 	values := s.Graph.ValueCount()
+	exchange, bytes := layOutExchange(s)
 	l := &loaded{
 		Schedule:      s,
-		exchangeShape: ir.Shape{s.ExchangeBytes},
+		exchange:      exchange,
+		exchangeShape: ir.Shape{bytes},
 		homes:         make([]*device, values),
 		onHost:        make([]bool, values),
 		frame:         Frame{Host: make([][]byte, values), Device: make([]Memory, values)},
@@ -64,7 +67,7 @@ func load(ctx context.Context, s *Schedule, devices []*device) (*loaded, error) 
 		for _, v := range region.Imports {
 			l.onHost[v.ID] = true
 		}
-		if n := region.Deferred(); n != nil {
+		if n := region.Nodes[0]; n.Deferred {
 			l.steps = append(l.steps, step{deferred: n})
 			if l.bounded == nil {
 				l.bounded = make([]ir.Type, values)

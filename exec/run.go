@@ -11,6 +11,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/berth/berth/internal/dense"
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/ir"
 )
 
@@ -26,7 +27,7 @@ func (e *Executable) Run(ctx context.Context, inputs map[string]*tensor.Dense) (
 		in[name] = Wrap(t)
 	}
 	for _, name := range e.config.Outputs {
-		if !slices.ContainsFunc(e.config.State, func(c Carry) bool { return c.Output == name }) {
+		if !slices.ContainsFunc(e.config.State, func(c handover.Carry) bool { return c.Output == name }) {
 			out[name] = &Buffer{}
 		}
 	}

@@ -30,8 +30,8 @@ func (r *runner) run(ctx context.Context, l *loaded, in, out []*Buffer) error {
 	if err := r.exchange.resize(ir.Type{DType: ir.Uint8, Shape: l.exchangeShape}); err != nil {
 		return err
 	}
-	for _, slot := range l.Exchange {
-		l.frame.Host[slot.Value.ID] = r.exchange.host[slot.Offset:][:slot.Value.Bytes()]
+	for _, slot := range l.exchange {
+		l.frame.Host[slot.value.ID] = r.exchange.host[slot.offset:][:slot.value.Bytes()]
 	}
 	for i, port := range l.Graph.Inputs {
 		if err := r.bindInput(l, i, in[i]); err != nil {

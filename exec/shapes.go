@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/ir"
 )
 
@@ -47,7 +48,7 @@ func (e *Executable) loadedFor(ctx context.Context, in []*Buffer) (*loaded, erro
 
 // loadNew keeps the placement if the new shape fits, if need be without the other shapes. Otherwise it asks for a new one.
 func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error) {
-	request := Request{Inputs: make([]ir.Type, len(in)), Replan: e.replan, Lost: e.lost}
+	request := handover.Request{Inputs: make([]ir.Type, len(in)), Replan: e.replan, Lost: e.lost}
 	for i, b := range in {
 		request.Inputs[i] = ir.Type{DType: b.typ.DType, Shape: slices.Clone(b.typ.Shape)}
 	}

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/ir"
 )
 
 // state is a carried value. A run reads current and writes next, and they swap only once it has
 // succeeded, so a failed run leaves the state as it was.
 type state struct {
-	Carry
+	handover.Carry
 	input, output int
 	current, next *Buffer
 }

@@ -6,20 +6,16 @@ import (
 	"slices"
 
 	"github.com/dustin/go-humanize"
-	"github.com/samber/lo"
 
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/arena"
-	"github.com/berth/berth/internal/hostmem"
-	"github.com/berth/berth/ir"
 )
 
-// Allocate lays out the host memory through which regions exchange values, and checks that what each
-// provider would really allocate fits its device, at the largest shapes. Alignment, packing and growth
-// can make that more than the plan counted; it then tightens the problem's limit and plans again.
+// Allocate checks that what each provider would really allocate fits its device, at the largest shapes. Alignment,
+// packing and growth can make that more than the plan counted; it then tightens the problem's limit and plans again.
 var Allocate = &Pass{
 	Name: "allocate", Doc: "lay out memory and hold the limits", Requires: []*Pass{Partition},
-	Run: allocate, rebind: layOutExchange, stage: planning,
+	Run: allocate, rebind: nothing, stage: planning,
 }
 
 const maxTightenings = 12
@@ -42,7 +38,7 @@ func allocate(ctx context.Context, u *Unit) error {
 		}
 		if overshoot == nil {
 			u.Footprints = footprints
-			return layOutExchange(ctx, u)
+			return nil
 		}
 		if err := place(ctx, u); ctx.Err() != nil {
 			return ctx.Err()
@@ -109,42 +105,3 @@ func (u *Unit) footprint(d *exec.Device, state map[string]string, stateBytes map
 
 // Devices hand out memory in multiples of this.
 const blockAlignment = 256
-
-// layOutExchange gives each export a slot from its region to that of its last reader.
-// Outputs need none, as they are exported straight to their buffers.
-func layOutExchange(_ context.Context, u *Unit) error {
-	s := u.Schedule
-	direct := lo.SliceToMap(s.Graph.Outputs, func(p ir.Port) (*ir.Value, bool) { return p.Value.Storage(), true })
-	for _, program := range s.Programs {
-		for _, v := range program.Resident {
-			delete(direct, v)
-		}
-	}
-	var blocks []arena.Block
-	index := map[*ir.Value]int{}
-	s.Exchange = nil
-	for step, region := range s.Regions {
-		for _, v := range region.Exports {
-			if !direct[v] {
-				index[v] = len(blocks)
-				blocks, s.Exchange = append(blocks, arena.Block{Size: v.Bytes(), First: step, Last: step}), append(s.Exchange, exec.Slot{Value: v})
-			}
-		}
-		for _, n := range region.Nodes {
-			for _, v := range n.Inputs {
-				if v == nil {
-					continue
-				}
-				if i, ok := index[v.Storage()]; ok {
-					blocks[i].Last = step
-				}
-			}
-		}
-	}
-	var offsets []int
-	offsets, s.ExchangeBytes = arena.Pack(blocks, hostmem.Alignment)
-	for i, offset := range offsets {
-		s.Exchange[i].Offset = offset
-	}
-	return nil
-}

@@ -2,7 +2,7 @@
 //
 // [Compile] runs the whole pipeline:
 //
-//	specialize → fold, cse, deadcode → fuse → annotate → enumerate → place → partition → allocate → lower
+//	specialize → fold, cse, deadcode → fuse → annotate → enumerate → place → partition → allocate → tune → lower
 //
 // [Run] runs any part of it on a [Unit], beside the caller's own passes. Nothing before [Lower]
 // needs the machine that it plans for.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
@@ -44,7 +45,7 @@ type scheduler struct {
 // executable returns an executable whose state starts from zeros of these input types, where they are known.
 func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 	u := s.template
-	config := exec.Config{
+	config := handover.Config[exec.Device, exec.Schedule]{
 		Inputs: u.source.Inputs, Outputs: portNames(u.source.Outputs), Devices: slices.Clone(u.devices),
 		Failover: u.Options.Failover, Schedule: s.schedule, Resolve: s.resolve,
 	}
@@ -52,12 +53,12 @@ func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 	for _, output := range sortedKeys(u.Options.State) {
 		input := u.Options.State[output]
 		initial := inputs[slices.Index(portNames(u.source.Inputs), input)]
-		config.State = append(config.State, exec.Carry{Output: output, Input: input, Initial: initial, Reserve: u.stateBytes[input]})
+		config.State = append(config.State, handover.Carry{Output: output, Input: input, Initial: initial, Reserve: u.stateBytes[input]})
 	}
 	return exec.New(config)
 }
 
-func (s *scheduler) schedule(ctx context.Context, r exec.Request) (*exec.Schedule, error) {
+func (s *scheduler) schedule(ctx context.Context, r handover.Request) (*exec.Schedule, error) {
 	u := s.template.again(r.Inputs)
 	if u.lost = r.Lost; r.Replan {
 		u.Options.Plan, u.untuned = nil, true
@@ -114,7 +115,7 @@ func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*
 	if err := u.replay(ctx, []*Pass{Specialize, Fold, Fuse, Annotate, Partition}); err != nil {
 		return nil, nil, err
 	}
-	return u.Schedule, read, layOutExchange(ctx, u)
+	return u.Schedule, read, nil
 }
 
 // isolate returns a graph of n alone. Its inputs are those of n that are not constant, with the given types.

@@ -20,8 +20,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// DefaultRuns is how often a plan is expected to run, unless [Options] say otherwise.
-const DefaultRuns = 1000
+const defaultRuns = 1000
 
 // Options steer compilation. The zero value plans for this machine.
 type Options struct {
@@ -34,7 +33,7 @@ type Options struct {
 	// Memory limits all that berth allocates on a device, in bytes.
 	Memory map[string]int64
 
-	// Runs is how often the plan will run, which weighs one-time costs against the others.
+	// Runs is how often the plan will run, which weighs one-time costs against the others. The default is 1,000.
 	Runs int64
 	// Dims gives sizes to named dimensions, and Shapes to whole inputs. The plan is priced at these.
 	Dims   map[string]int
@@ -73,7 +72,7 @@ type Options struct {
 // Pin forces the nodes whose names match Glob to Device. In Glob, * is any text and ? any one character.
 type Pin struct{ Glob, Device string }
 
-func (o *Options) runs() int64 { return cmp.Or(o.Runs, DefaultRuns) }
+func (o *Options) runs() int64 { return cmp.Or(o.Runs, defaultRuns) }
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
 

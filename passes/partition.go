@@ -60,7 +60,7 @@ func (u *Unit) schedule(order []placed, state map[string]string, streamed map[st
 	}
 	var region *exec.Region
 	for _, n := range order {
-		if region == nil || region.Device != n.device || n.Deferred || region.Deferred() != nil {
+		if region == nil || region.Device != n.device || n.Deferred || region.Nodes[0].Deferred {
 			region = &exec.Region{Device: n.device}
 			s.Regions = append(s.Regions, region)
 			if program := s.Programs[n.device]; !n.Deferred {

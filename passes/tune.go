@@ -208,7 +208,7 @@ func (t *tuning) chooseLowerings(ctx context.Context) error {
 	for _, region := range t.Schedule.Regions {
 		d := t.device(region.Device)
 		tunable, ok := d.Provider.(exec.Tunable)
-		if !ok || len(tunable.Lowerings()) < 2 || region.Deferred() != nil {
+		if !ok || len(tunable.Lowerings()) < 2 || region.Nodes[0].Deferred {
 			continue
 		}
 		digest := workload.Digest(region.Nodes)

@@ -99,7 +99,7 @@ func (t *tuning) withWinners(ctx context.Context, plan *placement.Plan) (_ *Unit
 	if u.Footprints, err = u.measure(ctx); err != nil {
 		return nil, err
 	}
-	return &u, layOutExchange(ctx, &u)
+	return &u, nil
 }
 
 // revision is equal for units that run alike.
