@@ -65,7 +65,7 @@ type Source string
 const (
 	Prior      Source = "prior"      // data sheets and rules of thumb
 	Calibrated Source = "calibrated" // measured on such hardware, with synthetic shapes
-	Profiled   Source = "profiled"   // measured in runs of this very model; no device has this source
+	Profiled   Source = "profiled"   // measured in runs of this very model
 )
 
 // Confidence says how far an estimate can be trusted.

@@ -141,8 +141,8 @@ func (d *Device) check() error {
 	switch {
 	case d.Name == "" || d.Kind == "":
 		return errors.New("needs a name and a kind")
-	case d.Source != Prior && d.Source != Calibrated:
-		return fmt.Errorf("source is %q, wants %q or %q", d.Source, Prior, Calibrated)
+	case d.Source != Prior && d.Source != Calibrated && d.Source != Profiled:
+		return fmt.Errorf("source is %q, wants %q, %q or %q", d.Source, Prior, Calibrated, Profiled)
 	case d.Confidence != Low && d.Confidence != Medium && d.Confidence != High:
 		return fmt.Errorf("confidence is %q, wants %q, %q or %q", d.Confidence, Low, Medium, High)
 	case d.Index < 0 || d.Threads < 0 || d.Memory < 0 || d.Launch < 0 || d.AllocationRate < 0 || d.PrepareRate < 0:

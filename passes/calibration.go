@@ -171,7 +171,7 @@ func (u *Unit) warnOfOtherHardware() {
 	}
 	found, _ := detect(&u.Options)
 	for _, here := range found {
-		d := u.Machine.Device(here.Device.Name)
+		d := u.device(here.Device.Name)
 		if d == nil || d.Source != costmodel.Calibrated {
 			continue
 		}

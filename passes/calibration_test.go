@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/exec/calibrate"
 	"github.com/berth/berth/internal/mockdevice"
+	"github.com/berth/berth/internal/report"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
@@ -161,8 +162,10 @@ func TestProfileRefinesThatModelAlone(t *testing.T) {
 
 		after := r.lower(t, g)
 		assert.Equal(t, []string{"cpu"}, devicesOf(after.Schedule))
+		assert.Equal(t, "profiled, high confidence", report.Figures(after.Machine.Device("npu0")))
+		assert.Equal(t, "prior, low confidence", report.Figures(after.Machine.Device("cpu")))
 		want := before.Problem.Nodes[1].Candidates["npu0"]
-		want.Cost.PerRun.Execution = int64(node.Median)
+		want.PerRun.Execution = int64(node.Median)
 		assert.Equal(t, want, after.Problem.Nodes[1].Candidates["npu0"])
 		assert.Equal(t, []string{"npu0"}, devicesOf(r.lower(t, stack(t, 3, 208)).Schedule))
 
@@ -179,7 +182,7 @@ func TestStoredProfileOpens(t *testing.T) {
 		path := lo.Must(filepath.Glob(filepath.Join(r.options.Cache, "profiles", "*")))[0]
 		sample := string(lo.Must(os.ReadFile("testdata/profile-1.json")))
 		require.NoError(t, os.WriteFile(path, []byte(sample), 0o666))
-		assert.EqualValues(t, 641_000, r.lower(t, g).Problem.Nodes[1].Candidates["npu0"].Cost.PerRun.Execution)
+		assert.EqualValues(t, 641_000, r.lower(t, g).Problem.Nodes[1].Candidates["npu0"].PerRun.Execution)
 
 		newer := strings.Replace(sample, "profile/1", "profile/2", 1)
 		require.NoError(t, os.WriteFile(path, []byte(newer), 0o666))

@@ -46,6 +46,7 @@ func enumerate(_ context.Context, u *Unit) error {
 		problem.Nodes = append(problem.Nodes, node)
 	}
 	values.addResults()
+	u.markProfiled()
 	problem.Values, u.constants, u.Problem = values.list, values.constants, problem
 	return nil
 }

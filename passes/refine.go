@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/samber/lo"
 
@@ -59,6 +60,34 @@ func (u *Unit) loadProfiles() {
 		var err error
 		if u.profiles[u.devices[i].Name], err = readProfiles(path); err != nil {
 			u.Options.logger().Warn("ignoring a stored profile", "file", path, "error", err)
+		}
+	}
+}
+
+// markProfiled has the unit's machine call a device profiled if profiles give nearly all of the model's time on it.
+func (u *Unit) markProfiled() {
+	const nearlyAll = 0.9
+	for i := range u.devices {
+		d := &u.devices[i]
+		if len(u.profiles[d.Name]) == 0 {
+			continue
+		}
+		var all, profiled, sure float64
+		for _, n := range u.Graph.Nodes {
+			if n.IsView() || u.refusal(n, d) != nil {
+				continue
+			}
+			estimate, _ := u.estimate(d, n) // enumerating has priced it
+			took := float64(estimate.Cost.PerRun.Execution)
+			if all += took; estimate.Source == costmodel.Profiled {
+				profiled, sure = profiled+took, sure+lo.Ternary(estimate.Confidence == costmodel.High, took, 0)
+			}
+		}
+		if profiled > nearlyAll*all {
+			machine := *u.Machine
+			machine.Devices, u.Machine = slices.Clone(machine.Devices), &machine
+			machine.Devices[i].Source = costmodel.Profiled
+			machine.Devices[i].Confidence = lo.Ternary(sure > all/2, costmodel.High, costmodel.Medium)
 		}
 	}
 }

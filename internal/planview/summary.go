@@ -76,7 +76,7 @@ func (v *view) basis() (basis text, prior bool) {
 	if v.Machine == nil {
 		return "Costs as the problem file gives them", false
 	}
-	guessed := lo.FilterMap(v.Machine.Devices, func(d costmodel.Device, _ int) (string, bool) { return d.Name, d.Source != costmodel.Calibrated })
+	guessed := lo.FilterMap(v.Machine.Devices, func(d costmodel.Device, _ int) (string, bool) { return d.Name, d.Source == costmodel.Prior })
 	switch len(guessed) {
 	case 0:
 		return "Predicted from calibrated figures", false
