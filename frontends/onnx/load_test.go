@@ -2,6 +2,7 @@ package onnx_test
 
 import (
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -76,6 +77,24 @@ func TestCornersAlignAsTheExporterMeansIt(t *testing.T) {
 	x := vector(0, 3, 6, 9, 12)
 	assert.InDeltaSlice(t, []float64{0, 8}, first(t, load(t, model), x), 1e-5)
 	assert.Equal(t, []float64{0, 12}, first(t, load(t, model, ot.String(2, "pytorch")), x))
+}
+
+func TestReversingSliceMayEndAtTheGreatestInteger(t *testing.T) {
+	for _, end := range []int64{math.MaxInt32, math.MaxInt64, math.MinInt64} {
+		list := func(name string, value int64) ot.Fields {
+			return ot.Initializer(name, ir.TensorOf(ir.Int64, ir.Shape{1}, []int64{value}))
+		}
+		graph := load(t, fromXToY(list("back", -1), list("end", end), ot.Node("Slice", "x,back,end,,back", "y")))
+		assert.Equal(t, []float64{3, 2, 1}, first(t, graph, vector(1, 2, 3)), end)
+	}
+}
+
+func TestTransposedKernelShorterThanItsStride(t *testing.T) {
+	x := ir.TensorOf(ir.Float32, ir.Shape{1, 1, 2}, []float32{1, 2})
+	graph := load(t, ot.Model(17, ot.Input("x", ir.Float32, "1", "1", "2"), outputY,
+		ot.Initializer("w", ir.TensorOf(ir.Float32, ir.Shape{1, 1, 1}, []float32{3})),
+		ot.Node("ConvTranspose", "x,w", "y", ot.Ints("strides", 2), ot.Text("auto_pad", "SAME_UPPER"))))
+	assert.Equal(t, []float64{3, 0, 6}, first(t, graph, x))
 }
 
 func TestOutputsThatNoNodeComputes(t *testing.T) {

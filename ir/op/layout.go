@@ -1,6 +1,7 @@
 package op
 
 import (
+	"math"
 	"slices"
 
 	"github.com/berth/berth/ir"
@@ -28,6 +29,7 @@ func (t Transpose) Expand(x Expander, in []*ir.Value) []*ir.Value {
 }
 
 // Slice takes part of its first input, as NumPy does. The others list starts, ends, and optionally axes and steps.
+// An end that is the greatest int32 or int64 means "to the end" in either direction.
 type Slice struct{}
 
 // Name implements [ir.Op].
@@ -72,6 +74,9 @@ func sliceRange(start, end, step, size int) (first, count int) {
 			index += size
 		}
 		return min(max(index, least), most)
+	}
+	if step < 0 && (end == math.MaxInt32 || end == math.MaxInt64) {
+		end = math.MinInt64 // as early exporters meant it, and ONNX Runtime takes it
 	}
 	if step > 0 {
 		if start, end = position(start, 0, size), position(end, 0, size); start < end {

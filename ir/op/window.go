@@ -120,7 +120,8 @@ func (c ConvTranspose) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	for axis, size := range in[0].Shape[2:] {
 		if len(c.OutputShape) > 0 || c.AutoPad != "" {
 			full := (size-1)*w.Strides[axis] + (kernel[axis]-1)*w.Dilations[axis] + 1 + extra[axis]
-			total := full - cmp.Or(wanted[axis], size*w.Strides[axis])
+			// A kernel that is shorter than the stride leaves the output short, as in ONNX's shape inference.
+			total := full - cmp.Or(wanted[axis], min(size*w.Strides[axis], full))
 			w.Before[axis] = c.AutoPad.before(max(total, 0))
 			w.After[axis] = total - w.Before[axis]
 		}
