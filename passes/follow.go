@@ -90,7 +90,7 @@ func (s *SavedPlan) streamed(u *Unit, kept *keptPlacement, order []placed, nodes
 	readers := lo.SliceToMap(s.model.Streaming, func(name string) (slot, bool) { return kept.byName[name], true })
 	streamed := map[string][]string{}
 	for _, n := range order {
-		if at, _ := kept.find(n.Node); readers[at] && at.device == n.device {
+		if at := kept.find(n.Node); readers[at] && at.device == n.device {
 			streamed[n.device] = append(streamed[n.device], lo.Filter(nodes[n.Name].Inputs, func(name string, _ int) bool { return isStreamable(name) })...)
 		}
 	}

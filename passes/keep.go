@@ -48,12 +48,12 @@ func (k *keptPlacement) add(name, device string, sources []string) {
 	}
 }
 
-func (k *keptPlacement) find(n *ir.Node) (slot, bool) {
+func (k *keptPlacement) find(n *ir.Node) slot {
 	at, ok := k.byName[n.Name]
 	for i := 0; !ok && i < len(n.Sources); i++ {
 		at, ok = k.bySource[n.Sources[i].Name]
 	}
-	return at, ok
+	return at
 }
 
 func partitionAsKept(_ context.Context, u *Unit) error {
@@ -89,7 +89,7 @@ func (k *keptPlacement) arrange(u *Unit, settle func(n *ir.Node, device string) 
 			}
 		}
 		// A node that is new at this shape follows its last input, and no node runs before its inputs.
-		at, _ := k.find(n)
+		at := k.find(n)
 		device, err := settle(n, cmp.Or(at.device, latest.device, u.host().Name))
 		if err != nil {
 			return nil, err

@@ -302,11 +302,11 @@ func TestOneTrialAtATimePerDevice(t *testing.T) {
 	for worker := range 8 {
 		device := worker % 2
 		candidate := func(takes time.Duration) tune.Candidate {
-			run := func(context.Context) (time.Duration, error) {
+			run := func(ctx context.Context) (time.Duration, error) {
 				assert.EqualValues(t, 1, running[device].Add(1))
 				runtime.Gosched()
 				running[device].Add(-1)
-				return takes, nil
+				return takes, ctx.Err()
 			}
 			return tune.Candidate{Name: takes.String(), Prepare: func(context.Context) (tune.Trial, error) {
 				return tune.Trial{Run: run}, nil
