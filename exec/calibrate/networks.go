@@ -63,6 +63,7 @@ func plumbing(rows, columns int) design {
 			n.apply(core.CumSum{Axis: 1}, n.apply(core.Mul, counts, counts))
 			n.apply(core.GatherElements{Axis: 1}, x, counts)
 			n.apply(core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 2}, x)
+			n.apply(core.Reduce{Kind: core.ReduceProd, From: 1, To: 2}, n.apply(core.Cast{To: ir.Float64}, mask))
 			n.apply(core.TopK{Axis: 1, K: 4}, x)
 		}
 	}

@@ -22,6 +22,9 @@ const (
 	packCost      = 8  // packing an element of its keys or values
 	stepCost      = 3  // loading and storing an element for a step of a formula
 	windowCost    = 6  // starting and ending the window of one element
+	segmentCost   = 3  // starting each run of adjacent elements in a convolution's window
+	sliceCost     = 8  // copying a slice that an index names, however short
+	indexCost     = 64 // reaching the row of a table, which is seldom in a cache
 	// A core needs this many vectors of sums in flight to keep its multipliers busy.
 	busyVectors = 8
 )
@@ -87,10 +90,16 @@ func (e estimator) pieces() []piece {
 	switch op := n.Op.(type) {
 	case core.Concat, core.Pad, core.Delay:
 		return []piece{e.own(familyCopy, n.Outputs[0].Shape.Len())}
-	case core.Gather, core.GatherND:
-		return []piece{e.own(familyGather, n.Outputs[0].Shape.Len()+64*n.Inputs[1].Shape.Len())}
-	case core.CumSum:
+	case core.Gather:
+		return []piece{e.gather(n.Inputs[0].Shape[:op.Axis].Len() * n.Inputs[1].Shape.Len())}
+	case core.GatherND:
+		return []piece{e.gather(n.Inputs[1].Shape.Len())}
+	case core.CumSum, core.GatherElements:
 		return []piece{e.own(familyScalar, 2, n.Outputs[0].Shape.Len())}
+	case core.ScatterElements:
+		return e.scatter(op.Reduce, n.Inputs[2].Shape.Len())
+	case core.ScatterND:
+		return e.scatter(op.Reduce, n.Inputs[1].Shape.Len())
 	case core.Fn, core.Cast, core.Map, core.Strided:
 		m, _ := core.AsMap(op, ir.Types(n.Inputs), n.Outputs[0].Type)
 		return e.mapPieces(m)
@@ -105,6 +114,19 @@ func (e estimator) pieces() []piece {
 	return pieces
 }
 
+func (e estimator) gather(count int) piece {
+	p := e.own(familyGather, count, sliceCost)
+	p.work.Count(ir.FMA, ir.Float32, e.n.Outputs[0].Shape.Len()+indexCost*e.n.Inputs[1].Shape.Len())
+	return p
+}
+
+func (e estimator) scatter(reduces bool, indices int) []piece {
+	if reduces {
+		return []piece{{familyReference, e.n.Work}}
+	}
+	return []piece{inCache(familyScalar, 2, indices), copyOf(e.n.Outputs[0], familyCopy)}
+}
+
 func (e estimator) floatPieces() []piece {
 	n := e.n
 	switch op := n.Op.(type) {
@@ -113,9 +135,7 @@ func (e estimator) floatPieces() []piece {
 	case core.Conv:
 		return append(e.conv(op), e.epilogue(op.Epilogue, true)...)
 	case core.ConvTranspose:
-		x, columns := n.Inputs[0].Shape, n.Inputs[1].Shape[1:].Len()
-		p := e.product(familyTransposedConv, op.Groups, productSize{x.Len() / x[1], x[1] / op.Groups, columns})
-		return append([]piece{p}, e.epilogue(op.Epilogue, false)...)
+		return append(e.convTranspose(op), e.epilogue(op.Epilogue, false)...)
 	case core.Attention:
 		depth, family := op.Depth+op.ValueDepth, familyAttention
 		if op.Queries <= matVecRows {
@@ -129,17 +149,37 @@ func (e estimator) floatPieces() []piece {
 	case core.Softmax:
 		return []piece{{familySoftmax, n.Work}}
 	case core.Norm:
-		return append([]piece{e.own(familyNorm, n.Inputs[0].Shape.Len())}, e.epilogue(op.Epilogue, false)...)
+		pieces := append([]piece{e.own(familyNorm, n.Inputs[0].Shape.Len())}, e.epilogue(op.Epilogue, false)...)
+		if madeAsImage(n.Inputs[0]) { // it is transposed on the way in, and again for the next convolution
+			pieces = append(pieces, inCache(familyTranspose, 2, n.Inputs[0].Shape.Len()))
+		}
+		return pieces
+	case core.TopK:
+		return []piece{e.own(familyScalar, 2, n.Inputs[0].Shape.Len()+16*n.Outputs[0].Shape.Len())}
 	case core.Pool:
 		if op.Kind != core.PoolArgMax && len(op.Size) <= 2 {
 			return []piece{e.windows(familyPool, op.Size)}
 		}
 	case core.Reduce:
-		if op.Kind < core.ReduceArgMax {
+		switch op.Kind {
+		case core.ReduceSum, core.ReduceMean, core.ReduceMax:
 			return []piece{{familyReduce, n.Work}}
+		case core.ReduceMin, core.ReduceArgMax, core.ReduceArgMin:
+			return []piece{e.own(familyScalar, n.Inputs[0].Shape.Len())}
 		}
 	}
 	return []piece{{familyReference, n.Work}}
+}
+
+// madeAsImage reports whether v comes from a kernel that leaves its channels last.
+func madeAsImage(v *ir.Value) bool {
+	if producer := v.Storage().Producer; producer != nil {
+		switch producer.Op.(type) {
+		case core.Conv, core.ConvTranspose, core.Pool:
+			return true
+		}
+	}
+	return false
 }
 
 func (e estimator) mapPieces(m core.Map) []piece {
@@ -203,8 +243,9 @@ func (e estimator) halfElements() (elements int) {
 }
 
 // busyRows returns the rows that take as long as these, whose last tile may be too low to hide its latencies.
+// One of half the height or less keeps several sets of sums for that.
 func (e estimator) busyRows(rows, columns int) int {
-	if rest := rows % e.tileRows; rest > 0 {
+	if rest := rows % e.tileRows; rest > e.tileRows/2 {
 		return rows - rest + max(rest, busyVectors/ceilDiv(min(columns, e.panelWidth), e.lanes))
 	}
 	return rows
@@ -246,7 +287,7 @@ func (e estimator) matMul(op core.MatMul) []piece {
 func (e estimator) conv(op core.Conv) []piece {
 	n, size := e.n, convSize(e.n)
 	if slidesWindows(n, op) {
-		return []piece{e.windows(familyDepthwise, n.Inputs[1].Shape[2:])}
+		return append([]piece{e.windows(familyDepthwise, n.Inputs[1].Shape[2:])}, e.repeating(size.columns/op.Groups)...)
 	}
 	if tile := winogradTile(n, spareBytes); tile > 0 {
 		out, channels := n.Outputs[0].Shape, size.depth/winogradTaps
@@ -262,11 +303,40 @@ func (e estimator) conv(op core.Conv) []piece {
 	} else if size.depth < 128 || size.columns < e.panelWidth {
 		family = familyNarrowConv
 	}
+	kernel := n.Inputs[1].Shape
+	segments := kernel[2:].Len()
+	if readsPlanes(n) {
+		segments = size.depth / kernel[len(kernel)-1]
+	} else if op.Groups == 1 {
+		segments /= kernel[len(kernel)-1]
+	}
+	size.depth += segments * segmentCost
 	pieces := []piece{e.product(family, op.Groups, size)}
 	if slices.Max(slices.Concat(op.Window.Before, op.Window.After)) > 0 {
 		pieces = append(pieces, copyOf(n.Inputs[0], familyCopy))
 	}
 	return pieces
+}
+
+// convTranspose makes a product for each pixel and tap, and then adds those up.
+func (e estimator) convTranspose(op core.ConvTranspose) []piece {
+	x, weights := e.n.Inputs[0].Shape, e.n.Inputs[1].Shape
+	pixels, taps, filters := x.Len()/x[1], weights[2:].Len(), weights[1]
+	if op.Groups > 1 && op.Groups == x[1] {
+		return append([]piece{e.own(familyMap, pixels, taps, arena.Align(op.Groups*filters, e.lanes), 2*stepCost)}, e.repeating(filters)...)
+	}
+	sums := inCache(familyMap, pixels, taps, op.Groups, arena.Align(filters, e.lanes)+e.lanes, 2*stepCost)
+	sums.work.BytesRead = int64(pixels*taps*op.Groups*filters) * floatSize
+	sums.work.BytesWritten = sums.work.BytesRead
+	return []piece{e.product(familyTransposedConv, op.Groups, productSize{pixels, x[1] / op.Groups, taps * filters}), sums}
+}
+
+// repeating gives each filter of a depthwise kernel its own copy of its channel.
+func (e estimator) repeating(times int) []piece {
+	if times == 1 {
+		return nil
+	}
+	return []piece{inCache(familyTranspose, 2, times, e.n.Inputs[0].Shape.Len())}
 }
 
 func (e estimator) windows(family string, kernel ir.Shape) piece {
@@ -284,10 +354,6 @@ func (e estimator) recurrent() []piece {
 	p.work.WorkingSet = bytes
 	p.storeMore(int64(min(float64(steps-1)*float64(bytes), 1<<61)))
 	return []piece{p, inCache(familyMap, steps, batch, weights[0], gateCost)}
-}
-
-func isDepthwise(op core.Conv, weights ir.Shape) bool {
-	return op.Groups > 1 && weights[0] == op.Groups && weights[1] == 1
 }
 
 // packedBytes returns the size of the weights that are packed for n before its first run.
