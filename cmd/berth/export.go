@@ -85,7 +85,6 @@ type exported struct {
 	Files  []string         `json:"files"`
 }
 
-// export writes nothing unless every file may be written.
 func (s *settings) export(ctx context.Context, placed *export.Placed, labels, split string) (result exported, err error) {
 	var files []export.File
 	if labels != "" {
@@ -101,15 +100,9 @@ func (s *settings) export(ctx context.Context, placed *export.Placed, labels, sp
 		result.Parts, files = manifest.Parts, append(files, parts...)
 	}
 	result.Files = lo.Map(files, func(f export.File, _ int) string { return f.Path })
-	if err := s.files.check(result.Files...); err != nil {
-		return result, err
-	}
-	for _, file := range files {
-		if err := s.files.write(file.Path, func(w io.Writer) error { return file.Write(ctx, w) }); err != nil {
-			return result, err
-		}
-	}
-	return result, nil
+	return result, s.files.writeAll(lo.Map(files, func(f export.File, _ int) target {
+		return target{f.Path, func(w io.Writer) error { return f.Write(ctx, w) }}
+	})...)
 }
 
 func (e exported) print(w io.Writer, dir string) error {

@@ -170,13 +170,19 @@ func TestNoCommandOverwritesWhatItReads(t *testing.T) {
 	berth(t, "run", model, "--dim", "n=1")
 }
 
-func TestFailedWriteLeavesTheOldFile(t *testing.T) {
+func writeFile(path string, write func(io.Writer) error) error { return new(files).write(path, write) }
+
+func TestFailedWriteLeavesEveryOldFile(t *testing.T) {
 	path := saveText(t, "file", "old")
-	require.ErrorIs(t, writeFile(path, func(w io.Writer) error {
-		_, err := w.Write(make([]byte, 1<<16))
-		require.NoError(t, err)
-		return io.ErrUnexpectedEOF
-	}), io.ErrUnexpectedEOF)
+	endingIn := func(result error) func(io.Writer) error {
+		return func(w io.Writer) error {
+			_, err := w.Write(make([]byte, 1<<16))
+			require.NoError(t, err)
+			return result
+		}
+	}
+	err := new(files).writeAll(target{path, endingIn(nil)}, target{path + "2", endingIn(io.ErrUnexpectedEOF)})
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	assert.Equal(t, "old", string(lo.Must(os.ReadFile(path))))
 	assert.Len(t, lo.Must(os.ReadDir(filepath.Dir(path))), 1)
 }
@@ -198,6 +204,8 @@ func TestExportRefusals(t *testing.T) {
 	require.NoError(t, writeFile(twoGPUs, machine.Write))
 	for want, args := range map[string][]string{
 		"add --labels FILE or --split DIR": c.command(model),
+		"is named for two outputs":         append(c.command(model), "--split", out, "--labels", filepath.Join(out, "manifest.json")),
+		"names a folder":                   append(c.command(model), "--labels", out+"/"),
 		"not an ONNX model":                {"export", ranker, "--split", out},
 		"made for another model":           {"export", model, "--plan", other, "--split", out},
 		"session has one GPU":              append(c.command(model), "--machine", twoGPUs, "--pin", "after*=gpu1", "--labels", out),

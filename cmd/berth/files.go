@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/internal/export"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
@@ -80,9 +82,18 @@ func (f *files) protectWeights(g *ir.Graph) {
 
 // check fails if write would refuse one of the targets. It lets a command fail before it works or writes anything.
 func (f *files) check(targets ...string) error {
-	for _, target := range targets {
+	named := map[string]bool{}
+	for _, target := range lo.Compact(targets) {
+		whole, err := filepath.Abs(target)
+		if err != nil {
+			return err
+		}
 		existing, err := os.Stat(target)
 		switch {
+		case os.IsPathSeparator(target[len(target)-1]):
+			return fmt.Errorf("%s names a folder, where a file is wanted", target)
+		case named[whole]:
+			return fmt.Errorf("%s is named for two outputs", target)
 		case err != nil: // there is nothing to lose
 		case isAmong(existing, f.allInputs()):
 			return fmt.Errorf("%s is an input, and will not be overwritten", target)
@@ -91,6 +102,7 @@ func (f *files) check(targets ...string) error {
 		case !isPlainFile(target):
 			return fmt.Errorf("%s is a folder, a link or a device, and will not be overwritten", target)
 		}
+		named[whole] = true
 	}
 	return nil
 }
@@ -109,36 +121,67 @@ func isPlainFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-func (f *files) write(path string, write func(io.Writer) error) error {
-	if err := f.check(path); err != nil {
-		return err
-	}
-	f.written = append(f.written, path)
-	return writeFile(path, write)
+// A target is a file to write. It streams, since weights may not fit in memory.
+type target struct {
+	path  string
+	write func(io.Writer) error
 }
 
-// writeFile replaces path only once write has succeeded. It streams, since weights may not fit in memory.
-func writeFile(path string, write func(io.Writer) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+func (f *files) write(path string, write func(io.Writer) error) error {
+	return f.writeAll(target{path, write})
+}
+
+// writeAll replaces no file until all are complete, so that a failure never leaves an old model with new weights.
+func (f *files) writeAll(targets ...target) (err error) {
+	paths := lo.Map(targets, func(t target, _ int) string { return t.path })
+	if err := f.check(paths...); err != nil {
 		return err
+	}
+	var staged []string
+	defer func() {
+		for _, path := range staged {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}()
+	for _, t := range targets {
+		file, err := createBeside(t.path)
+		if err != nil {
+			return err
+		}
+		staged = append(staged, file.Name())
+		if err := errors.Join(fill(file, t.write), file.Close()); err != nil {
+			return fmt.Errorf("%s: %w", t.path, err)
+		}
+	}
+	for _, path := range paths {
+		if err := os.Rename(staged[0], path); err != nil {
+			return err
+		}
+		staged, f.written = staged[1:], append(f.written, path)
+	}
+	return nil
+}
+
+// createBeside returns a new file that can take the place of path, with its permissions.
+func createBeside(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
 	}
 	mode := os.FileMode(0o666)
 	if existing, err := os.Stat(path); err == nil {
 		mode = existing.Mode().Perm()
 	}
-	pending, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".berth-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".berth-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, errors.Unwrap(err))
+		return nil, fmt.Errorf("%s: %w", path, errors.Unwrap(err))
 	}
-	buffered := bufio.NewWriter(pending)
-	if err = write(buffered); err == nil {
-		err = errors.Join(buffered.Flush(), pending.Sync())
+	return file, nil
+}
+
+func fill(file *os.File, write func(io.Writer) error) error {
+	buffered := bufio.NewWriter(file)
+	if err := write(buffered); err != nil {
+		return err
 	}
-	if err = errors.Join(err, pending.Close()); err == nil {
-		err = os.Rename(pending.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("%s: %w", path, err), os.Remove(pending.Name()))
-	}
-	return nil
+	return errors.Join(buffered.Flush(), file.Sync())
 }
