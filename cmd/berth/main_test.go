@@ -25,6 +25,14 @@ import (
 
 const ranker = "../../examples/ranker.berth"
 
+// TestMain keeps the tests away from the user's calibrations and profiles.
+func TestMain(m *testing.M) {
+	cache := lo.Must(os.MkdirTemp("", "berth-cache"))
+	lo.Must0(os.Setenv("BERTH_CACHE", cache))
+	m.Run()
+	lo.Must0(os.RemoveAll(cache))
+}
+
 // berth runs a command that must succeed, and returns what it printed.
 func berth(t *testing.T, args ...string) string {
 	t.Helper()
