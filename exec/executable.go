@@ -28,6 +28,9 @@ type Executable struct {
 	runner   runner
 	resolver resolver
 	in, out  []*Buffer // of the run in progress, in the order of the ports
+
+	forecast     forecast
+	lookingAhead sync.WaitGroup
 }
 
 // New returns an executable that has compiled nothing yet. It is for package passes: call passes.Compile.
@@ -106,6 +109,6 @@ func (e *Executable) Close() error {
 	for _, d := range e.devices {
 		err = errors.Join(err, d.close())
 	}
-	e.runner, e.states = runner{}, nil
+	e.runner, e.states, e.forecast = runner{}, nil, forecast{}
 	return err
 }

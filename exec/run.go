@@ -69,6 +69,8 @@ func (e *Executable) runBuffers(ctx context.Context, inputs, outputs map[string]
 	if err != nil {
 		return err
 	}
+	e.lookAhead(ctx)
+	defer e.lookingAhead.Wait()
 	for _, s := range e.states {
 		if err := s.prepare(l, e.in[s.input]); err != nil {
 			return fmt.Errorf("state %q: %w", s.Input, err)

@@ -52,10 +52,13 @@ func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error)
 	for i, b := range in {
 		request.Inputs[i] = ir.Type{DType: b.typ.DType, Shape: slices.Clone(b.typ.Shape)}
 	}
+	schedule := e.forecast.observe(request.Inputs)
 	for {
-		schedule, err := e.config.Schedule(ctx, request)
-		if err != nil {
-			return nil, err
+		if schedule == nil || request.Replan {
+			var err error
+			if schedule, err = e.config.Schedule(ctx, request); err != nil {
+				return nil, err
+			}
 		}
 		e.replan = false
 		l, err := load(ctx, schedule, e.devices)
@@ -65,7 +68,7 @@ func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error)
 		if !errors.Is(err, ErrMemory) || request.Replan {
 			return l, err
 		}
-		request.Replan = len(e.shapes) == 0
+		schedule, request.Replan = nil, len(e.shapes) == 0
 		if err := errors.Join(e.keepShapes(0), e.runner.freeStaging()); err != nil {
 			return nil, err
 		}

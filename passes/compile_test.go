@@ -3,6 +3,7 @@ package passes_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -50,6 +51,40 @@ func TestNewShapesKeepThePlacement(t *testing.T) {
 	}
 	assert.EqualValues(t, 3, executable.Counters("gpu0")["compiles"], "a known shape is not compiled again")
 	requireRight(t, executable, g, random(0, 64))
+}
+
+// batchLog is a provider that notes the batch of every softmax that it is asked about.
+type batchLog struct {
+	*mockdevice.Provider
+	batches []int
+}
+
+func (l *batchLog) Check(n *ir.Node) error {
+	if n.Name == "middle" {
+		l.batches = append(l.batches, n.Outputs[0].Shape[1])
+	}
+	return l.Provider.Check(n)
+}
+
+func TestShapesThatChangeInEqualStepsAreScheduledAhead(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	g, log := parse(t, layers), &batchLog{Provider: &mockdevice.Provider{}}
+	options := onMocks(log.Provider, 1)
+	options.Providers, options.Pins = []exec.Provider{log}, []passes.Pin{{Glob: "*", Device: "gpu0"}}
+	executable := compile(t, g, options)
+	requireRight(t, executable, g, random(10, 64))
+	for _, step := range []struct {
+		batch     int
+		scheduled []int
+	}{
+		{12, []int{12}}, {14, []int{14, 16}}, {14, nil}, {16, []int{18}},
+		{8, []int{8}}, {5, []int{5}}, {2, []int{2}}, // the guess of -1 fails quietly
+		{18, []int{18}},
+	} {
+		log.batches = nil
+		requireRight(t, executable, g, random(step.batch, 64))
+		assert.Equal(t, step.scheduled, log.batches, "batch %d", step.batch)
+	}
 }
 
 func TestUnboundGraphIsPlannedAtItsFirstCall(t *testing.T) {

@@ -48,6 +48,8 @@ func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 	config := handover.Config[exec.Device, exec.Schedule]{
 		Inputs: u.source.Inputs, Outputs: portNames(u.source.Outputs), Devices: slices.Clone(u.devices),
 		Failover: u.Options.Failover, Schedule: s.schedule, Resolve: s.resolve,
+		// A caller's pass should see only the shapes that the caller gives.
+		LookAhead: !slices.ContainsFunc(s.passes, func(p *Pass) bool { return p.stage == anyStage }),
 	}
 	config.Devices[0].Device = u.running(u.host())
 	for _, output := range sortedKeys(u.Options.State) {

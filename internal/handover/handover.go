@@ -15,6 +15,8 @@ type Config[Device, Schedule any] struct {
 	State   []Carry
 	// Failover has calls after the loss of a device planned without it. Otherwise they fail.
 	Failover bool
+	// LookAhead lets Schedule be called during a run, on another goroutine, for inputs that may never come.
+	LookAhead bool
 
 	// Schedule returns the schedule for a request.
 	Schedule func(ctx context.Context, r Request) (*Schedule, error)

@@ -1,0 +1,55 @@
+package exec
+
+import (
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/berth/berth/internal/handover"
+	"github.com/berth/berth/ir"
+)
+
+// forecast follows input shapes that grow in equal steps, as a decoder's do, and has the next one scheduled
+// while the present one runs.
+type forecast struct {
+	last, next []ir.Type // the latest new inputs, and those that the same step leads to
+	due        bool      // the step has been seen twice, and next is not scheduled yet
+	schedule   *Schedule // for next, or nil
+}
+
+// observe notes new inputs, and returns their schedule if they were foreseen.
+func (f *forecast) observe(inputs []ir.Type) *Schedule {
+	foreseen, schedule := slices.EqualFunc(inputs, f.next, ir.Type.Equal), f.schedule
+	*f = forecast{last: inputs, next: extrapolate(f.last, inputs), due: foreseen}
+	if !foreseen {
+		return nil
+	}
+	return schedule
+}
+
+func extrapolate(before, now []ir.Type) []ir.Type {
+	next := make([]ir.Type, len(before))
+	for i, old := range before {
+		if len(old.Shape) != len(now[i].Shape) {
+			return nil
+		}
+		next[i] = ir.Type{DType: now[i].DType, Shape: make(ir.Shape, len(old.Shape))}
+		for axis, size := range now[i].Shape {
+			next[i].Shape[axis] = 2*size - old.Shape[axis]
+		}
+	}
+	return next
+}
+
+// lookAhead starts on the schedule that is due, if any. The caller must wait for it before it gives up the lock.
+func (e *Executable) lookAhead(ctx context.Context) {
+	f := &e.forecast
+	if f.due && f.next != nil && e.config.LookAhead && runtime.GOMAXPROCS(0) > 1 {
+		f.due = false
+		e.lookingAhead.Go(func() {
+			if schedule, err := e.config.Schedule(ctx, handover.Request{Inputs: f.next, Lost: e.lost}); err == nil {
+				f.schedule = schedule // an error comes again if these inputs do
+			}
+		})
+	}
+}
