@@ -9,15 +9,14 @@ import (
 	"time"
 )
 
-// DefaultCapacity is the number of executables that a [Cache] keeps unless told otherwise.
-const DefaultCapacity = 8
+const defaultCapacity = 8
 
 // retryAfter is how many direct runs follow a failed capture before the next try: the cause may have passed.
 const retryAfter = 100
 
 // Options configures a [Cache]. The zero value is ready to use.
 type Options struct {
-	Capacity int          // the most entries kept; DefaultCapacity if zero
+	Capacity int          // the most entries kept; 8 if zero
 	Logger   *slog.Logger // told of refusals and failed captures; slog.Default if nil
 }
 
@@ -81,7 +80,7 @@ func NewCache[K comparable](stream *Stream, options Options) (*Cache[K], error) 
 	return &Cache[K]{
 		stream:   stream,
 		logger:   cmp.Or(options.Logger, slog.Default()),
-		entries:  entries[K]{capacity: cmp.Or(options.Capacity, DefaultCapacity)},
+		entries:  entries[K]{capacity: cmp.Or(options.Capacity, defaultCapacity)},
 		counters: Counters{Refusals: map[UpdateResult]int{}},
 		direct:   Recorder{stream: stream.stream},
 	}, nil

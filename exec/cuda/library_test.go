@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/exec/cuda"
 	"github.com/berth/berth/internal/cublas"
 	"github.com/berth/berth/internal/cudatest"
+	"github.com/berth/berth/internal/cudriver"
 	"github.com/berth/berth/internal/irtest"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
@@ -92,6 +93,14 @@ func TestLibraryCallsDoNotOutliveTheirMemory(t *testing.T) {
 		require.NoError(t, compiled.Close())
 	}
 	assertCounters(t, map[string]int64{"instantiations": 2, "updates": 0}, session.Counters())
+}
+
+func TestLibraryThatCannotStart(t *testing.T) {
+	controls, w := cudatest.StandIn(t), largeProducts(ir.Float16, 256)
+	controls.FailCall("cublasCreate_v2", 1, cudriver.ErrUnknown)
+	w.check(t, w.compile(t, open(t, quiet)), 1)
+	assert.Equal(t, "cublasCreate_v2", controls.FailedCall())
+	assert.Zero(t, controls.Calls("cublasGemmStridedBatchedEx"))
 }
 
 func TestWithoutTheLibrary(t *testing.T) {

@@ -128,13 +128,15 @@ func (s *session) schedule(p *exec.Program) (*schedule, error) {
 		return scheduled, err
 	}
 	library, err := cublas.Load(s.driver.Version)
+	if err == nil { // It may still refuse this GPU.
+		s.library, err = library.NewHandle(s.lanes[0].stream, 0, 0)
+	}
 	if err != nil {
 		s.options.logger().Warn(slowerWithoutLibrary, "reason", err)
 		s.kernels.Library = false
 		return s.schedule(p)
 	}
-	s.library, err = library.NewHandle(s.lanes[0].stream, 0, 0)
-	return scheduled, err
+	return scheduled, nil
 }
 
 func (s *session) Counters() map[string]int64 {
