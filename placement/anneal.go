@@ -37,14 +37,16 @@ type edit struct {
 }
 
 func (s *search) anneal(steps int64) {
-	// Each accepted move costs a pass over the graph, and a few moves are of no use.
-	if s.devices == 1 || s.rents == nil || steps < 1000*int64(s.size()) {
+	if s.devices == 1 || s.rents == nil {
 		return
 	}
-	const epochs = 8 // each starts from the best plan, and cooler than the last
 	random := rand.New(rand.NewPCG(1, 2))
-	heat := 2 * s.typicalCopy()
-	for epoch := 0; epoch < epochs && s.bound() < s.cutoff() && s.work.left > 0; epoch++ {
+	epochs, heat := int64(8), 2*s.typicalCopy() // each starts from the best plan, and cooler than the last
+	if steps < 1000*int64(s.size()) {
+		// Each accepted move costs a pass over the graph. The few that there is time for should all be gains.
+		epochs, heat = 1, heat/1024
+	}
+	for epoch := int64(0); epoch < epochs && s.bound() < s.cutoff() && s.work.left > 0; epoch++ {
 		s.newAnnealer(s.best[0], random).run(steps/epochs, heat)
 		heat *= 0.6
 	}

@@ -52,7 +52,7 @@ func (s *search) finished() bool {
 
 // branchUntil explores until the search is finished or only the given number of steps is left.
 func (s *search) branchUntil(left int64) {
-	for !s.finished() && s.work.left > left {
+	for !s.finished() && s.gap() >= s.tolerance && s.work.left > left {
 		s.explore(heap.Pop(&s.branches).(*branch))
 	}
 }

@@ -18,7 +18,8 @@ type search struct {
 	best   []*layout // best first, with distinct devices
 
 	relaxation  *relaxation
-	branchSteps int64 // the most for one branch, whose prices may settle slowly
+	branchSteps int64   // the most for one branch, whose prices may settle slowly
+	tolerance   float64 // the gap at which branching stops
 	branches    branches
 	unsettled   int64     // the least bound of the branches that were given up
 	rents       []float64 // by device, at the root
@@ -47,8 +48,7 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 	s.start(result.baselines, hints)
 	s.branchUntil(steps - steps/4)
 	// Branching can close a small gap. With a large one, a better plan is the likelier gain.
-	gap := 1 - float64(s.bound())/float64(s.cutoff())
-	s.anneal(int64(float64(steps) * min(0.65, 60*max(0, gap))))
+	s.anneal(int64(float64(steps) * min(0.65, 60*s.gap())))
 	s.branchUntil(0)
 
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -68,11 +68,15 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 
 func (m *model) newSearch(ctx context.Context, allowed domain, wanted int, steps int64) *search {
 	work := &budget{ctx: ctx, left: steps}
-	return &search{
+	s := &search{
 		model: m, allowed: slices.Clone(allowed), work: work, order: m.referenceOrder(), wanted: wanted,
 		relaxation: newRelaxation(m, work), unsettled: unlimited, families: sync.OnceValue(m.findFamilies),
-		branchSteps: max(steps/8, defaultStepsPerItem*int64(m.size())),
+		branchSteps: max(steps/8, defaultStepsPerItem*3/4*int64(m.size())),
 	}
+	if steps <= defaultStepsPerItem*int64(m.size()) { // enough for only a few branches, which would prove nothing
+		s.tolerance = 2e-4
+	}
+	return s
 }
 
 func (s *search) start(b baselines, hints []*layout) {
@@ -104,6 +108,9 @@ func (s *search) bound() int64 {
 	}
 	return min(s.unsettled, s.branches.open[0].bound)
 }
+
+// gap is the share of the cutoff that a plan not yet seen might save.
+func (s *search) gap() float64 { return max(0, 1-float64(s.bound())/float64(s.cutoff())) }
 
 // cutoff is the total that a layout must be under to be of interest.
 func (s *search) cutoff() int64 {

@@ -32,7 +32,7 @@ func (g margin) holds(incumbent, challenger int64) bool {
 // The default grows in proportion on very large graphs.
 const DefaultSteps = 200_000_000
 
-const defaultStepsPerItem = 1000
+const defaultStepsPerItem = 1400
 
 // WithSteps bounds the work of each search. A step takes a few nanoseconds. Unlike a deadline, a count of steps gives
 // the same plan every time. With zero steps the plan is the best of the baselines.
