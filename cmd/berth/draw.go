@@ -74,7 +74,7 @@ func (d *drawings) drawSweep(
 	}
 	solved, err := s.solve(ctx, path)
 	if err != nil {
-		return err
+		return fmt.Errorf("drawing the plan at %s=%d: %w", parameter, swept.At, err)
 	}
 	for _, x := range planview.Sample(spans) {
 		point, err := placement.Sweep(ctx, x, x, build, options...)

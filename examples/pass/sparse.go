@@ -11,11 +11,13 @@ import (
 	"github.com/berth/berth/passes"
 )
 
-// SparseMatMul multiplies its input by a matrix that is zero but for Entries. It is an [ir.Evaluator], so the CPU runs it.
+// SparseMatMul multiplies its input by a matrix that is zero but for Entries.
 type SparseMatMul struct {
 	Rows, Columns int
 	Entries       []Entry
 }
+
+var _ ir.Evaluator = SparseMatMul{} // so the CPU runs it
 
 // Entry is an element of a matrix.
 type Entry struct {

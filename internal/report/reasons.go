@@ -43,6 +43,12 @@ func (r Plan) Reasons(f *Flow) []Reason {
 		links:   lo.KeyBy(r.Problem.Links, func(l costmodel.Link) [2]string { return [2]string{l.From, l.To} }),
 		devices: lo.KeyBy(r.Problem.Devices, func(d placement.Device) string { return d.Name }),
 	}
+	for _, s := range f.Steps {
+		for _, c := range s.Candidates {
+			w.mostBytes = max(w.mostBytes, float64(c.Workspace))
+		}
+	}
+	w.mostBytes += lo.SumBy(f.Values, func(v *Value) float64 { return float64(v.Bytes) })
 	return lo.Map(f.Steps, func(s *Step, _ int) Reason {
 		reasons := lo.FilterMap(r.Problem.Devices, func(d placement.Device, _ int) (Reason, bool) {
 			if d.Name == s.Device {
@@ -62,6 +68,8 @@ type weigher struct {
 	Plan
 	links   map[[2]string]costmodel.Link
 	devices map[string]placement.Device
+	// mostBytes is more than any plan holds on one device, so a limit above it decides nothing.
+	mostBytes float64
 }
 
 func (w weigher) against(s *Step, other placement.Device) Reason {
@@ -90,7 +98,7 @@ func (w weigher) against(s *Step, other placement.Device) Reason {
 		return says(Launch, " would save %s, and a region more costs up to %s", gain, regions)
 	case w.Plan.Plan.Held == placement.HeldByMargin && !w.overfills(s, other):
 		return says(Margin, " would save %s, too little to leave the host", gain-regions)
-	case other.Memory != nil:
+	case other.Memory != nil && w.mostBytes > float64(*other.Memory):
 		return says(Memory, " would save %s, but its memory is taken", gain)
 	}
 	return says(Kept, " would save %s; this plan was kept, or the search ended early", gain-regions)

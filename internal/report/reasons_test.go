@@ -90,6 +90,15 @@ func TestReasons(t *testing.T) {
 	}
 }
 
+func TestALimitThatCannotBindIsNoReason(t *testing.T) {
+	problem := plantest.Random(1, 40, 2)
+	problem.Devices[1].Memory = new(int64(1 << 30))
+	r := Plan{Problem: problem, Plan: plantest.Scatter(t, problem, 1)}
+	kinds := lo.Map(r.Reasons(r.Flow()), func(reason Reason, _ int) ReasonKind { return reason.Kind })
+	assert.Contains(t, kinds, Kept)
+	assert.NotContains(t, kinds, Memory)
+}
+
 func TestSafeShowsWhatATerminalWouldActOn(t *testing.T) {
 	for text, want := range map[string]string{
 		"\x1b[2J\a\r\n\t\x00\x7f":  `\x1b[2J\a\r\n\t\x00\x7f`,
