@@ -19,14 +19,14 @@ func floats(b *irtest.Builder, shape ...int) *ir.Value {
 	return b.Input(b.Random(ir.Float32, shape...))
 }
 
-// biased applies op with an epilogue that adds a bias along an axis, and rectifies.
-func biased(b *irtest.Builder, op ir.Primitive, axis int, in ...*ir.Value) *ir.Value {
+// biased applies op with an epilogue that adds a bias along the second axis, and rectifies.
+func biased(b *irtest.Builder, op ir.Primitive, in ...*ir.Value) *ir.Value {
 	out, err := op.Infer(ir.Types(in))
 	if err != nil {
 		panic(err)
 	}
 	shape := out[0].Shape
-	bias := b.Const(b.Random(out[0].DType, slices.Repeat(ir.Shape{1}, len(shape)).With(axis, shape[axis])...))
+	bias := b.Const(b.Random(out[0].DType, slices.Repeat(ir.Shape{1}, len(shape)).With(1, shape[1])...))
 	op, _ = irtest.WithEpilogue(op,
 		irtest.Epilogue(shape, []*ir.Value{bias}, irtest.Step(core.Add, 0, 1), irtest.Step(core.Relu, 2)))
 	return b.Apply(op, append(in, bias)...)
@@ -48,24 +48,24 @@ var largeCases = map[string]func(b *irtest.Builder){
 	"split products": func(b *irtest.Builder) {
 		for _, size := range [][3]int{{70, 1000, 130}, {5, 2051, 67}, {64, 768, 64}, {130, 333, 5}, {49, 4096, 64}} {
 			rows, depth, columns := size[0], size[1], size[2]
-			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
+			biased(b, core.MatMul{}, floats(b, rows, depth), floats(b, depth, columns))
 			b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, depth, rows), floats(b, 1, columns, depth))
 		}
 	},
 	"long vectors": func(b *irtest.Builder) {
 		for _, size := range [][3]int{{1, 3000, 100}, {3, 70, 9001}, {1, 40, 36000}, {2, 2052, 50}} {
 			rows, depth, columns := size[0], size[1], size[2]
-			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
+			biased(b, core.MatMul{}, floats(b, rows, depth), floats(b, depth, columns))
 			b.Apply(core.MatMul{TransB: true}, floats(b, rows, depth), floats(b, min(columns, 500), depth))
 		}
 	},
 	"split convolutions": func(b *irtest.Builder) {
 		for _, groups := range []int{1, 2} {
 			op := core.Conv{Window: irtest.Window(2, groups, 1, 1), Groups: groups}
-			biased(b, op, 1, floats(b, 2, 150, 9, 7), floats(b, 70, 150/groups, 3, 3))
+			biased(b, op, floats(b, 2, 150, 9, 7), floats(b, 70, 150/groups, 3, 3))
 		}
-		biased(b, core.Conv{Window: irtest.Window(2, 3, 1, 2), Groups: 1}, 1, floats(b, 1, 9, 20, 17), floats(b, 9, 9, 8, 8))
-		biased(b, core.Conv{Window: irtest.Window(2, 1, 1, 0), Groups: 1}, 1, floats(b, 2, 96, 1, 1), floats(b, 20, 96, 1, 1))
+		biased(b, core.Conv{Window: irtest.Window(2, 3, 1, 2), Groups: 1}, floats(b, 1, 9, 20, 17), floats(b, 9, 9, 8, 8))
+		biased(b, core.Conv{Window: irtest.Window(2, 1, 1, 0), Groups: 1}, floats(b, 2, 96, 1, 1), floats(b, 20, 96, 1, 1))
 	},
 	"long attention": func(b *irtest.Builder) {
 		for _, size := range [][3]int{{1, 700, 64}, {37, 200, 64}, {20, 70, 128}, {6, 50, 200}, {17, 65, 30}} {
@@ -83,7 +83,7 @@ var largeCases = map[string]func(b *irtest.Builder){
 			b.Apply(core.Softmax{Axis: 1}, x)
 			b.Apply(core.CumSum{Axis: 1, Reverse: true}, x)
 			b.Apply(core.Reduce{Kind: core.ReduceSum, From: 1, To: 2}, x)
-			biased(b, core.Norm{Axis: 1, Epsilon: 1e-5, Center: true}, 1, x)
+			biased(b, core.Norm{Axis: 1, Epsilon: 1e-5, Center: true}, x)
 			tied := b.Input(irtest.Cast(b.Random(ir.Int32, shape...), ir.Float32))
 			b.Apply(core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 2}, tied)
 			if shape[2] < 500 {
@@ -149,4 +149,24 @@ func TestLargestOffsets(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, large.compile(t, open(t, cuda.Options{NoCuBLAS: true})).Run(t.Context(), 0, large.frame))
 	large.compare(t, want)
+}
+
+// Rows of an odd number of bytes move byte by byte, so the last lies past offset 2³¹. The stand-in gets a short table.
+func TestLargestTable(t *testing.T) {
+	const rows, width = 1 << 26, 33
+	require.NoError(t, cuda.New(cuda.Options{}).Check(sample{core.Gather{}, []ir.Type{
+		{DType: ir.Int8, Shape: ir.Shape{rows, width}}, {DType: ir.Int64, Shape: ir.Shape{1}},
+	}}.node(t)))
+
+	shape := ir.Shape{rows, width}
+	if detected(t); cudatest.OnStandIn() {
+		shape[0] = 5
+	}
+	b, table := irtest.NewBuilder(1), &ir.Constant{Type: ir.Type{DType: ir.Int8, Shape: shape}, Data: make([]byte, shape.Len())}
+	last := b.Random(ir.Int8, width).Data
+	copy(table.Data[shape.Len()-width:], last)
+	row := b.Apply(core.Gather{}, b.Graph.NewConst("table", table), b.Input(irtest.Tensor(ir.Int64, ir.Shape{1}, -1)))
+	w := wholeOf(b, row)
+	require.NoError(t, w.compile(t, open(t, cuda.Options{})).Run(t.Context(), 0, w.frame))
+	require.Equal(t, last, w.frame.Host[row.ID])
 }

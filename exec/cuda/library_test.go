@@ -22,7 +22,7 @@ func largeProducts(dtype ir.DType, rows int) *whole {
 	b := irtest.NewBuilder(1)
 	input := func(shape ...int) *ir.Value { return b.Input(irtest.Cast(b.Random(ir.Int8, shape...), dtype)) }
 	return wholeOf(b,
-		biased(b, core.MatMul{}, 1, input(2*rows, 256), input(256, 260)),
+		biased(b, core.MatMul{}, input(2*rows, 256), input(256, 260)),
 		b.Apply(core.MatMul{TransA: true, TransB: true}, input(2, 256, rows), input(1, 260, 256)))
 }
 

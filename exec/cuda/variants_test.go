@@ -31,20 +31,20 @@ var raggedCases = map[string]func(b *irtest.Builder){
 	"products": func(b *irtest.Builder) {
 		for _, size := range [][3]int{{1, 301, 133}, {3, 260, 68}, {9, 131, 3}, {67, 203, 65}} {
 			rows, depth, columns := size[0], size[1], size[2]
-			biased(b, core.MatMul{}, 1, floats(b, rows, depth), floats(b, depth, columns))
+			biased(b, core.MatMul{}, floats(b, rows, depth), floats(b, depth, columns))
 			b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, depth, rows), floats(b, 1, columns, depth))
 		}
 	},
 	"products of one column": func(b *irtest.Builder) {
 		weights := func(shape ...int) *ir.Value { return b.Const(b.Random(ir.Float32, shape...)) }
-		biased(b, core.MatMul{}, 1, floats(b, 3, 23, 132), weights(1, 132, 1))
+		biased(b, core.MatMul{}, floats(b, 3, 23, 132), weights(1, 132, 1))
 		b.Apply(core.MatMul{TransA: true, TransB: true}, floats(b, 2, 67, 70), weights(2, 1, 67))
 		b.Apply(core.MatMul{TransA: true}, floats(b, 2, 67, 5), weights(1, 67, 1))
 	},
 	"windows": func(b *irtest.Builder) {
 		window, x := irtest.Window(2, 2, 1, 1), floats(b, 2, 30, 13, 11)
-		biased(b, core.Conv{Window: window, Groups: 1}, 1, x, floats(b, 9, 30, 3, 3))
-		biased(b, core.Conv{Window: window, Groups: 30}, 1, x, floats(b, 60, 1, 3, 3))
+		biased(b, core.Conv{Window: window, Groups: 1}, x, floats(b, 9, 30, 3, 3))
+		biased(b, core.Conv{Window: window, Groups: 30}, x, floats(b, 60, 1, 3, 3))
 		b.Apply(core.ConvTranspose{Window: window, Groups: 3}, x, floats(b, 30, 1, 3, 3))
 		b.Apply(core.Pool{Size: ir.Shape{3, 3}, Window: window}, x)
 	},
@@ -61,7 +61,7 @@ var raggedCases = map[string]func(b *irtest.Builder){
 			b.Apply(core.CumSum{Axis: 1}, x)
 			b.Apply(core.Reduce{Kind: core.ReduceArgMax, From: 1, To: 2}, x)
 			b.Apply(core.TopK{Axis: 1, K: 5}, x)
-			biased(b, core.Norm{Axis: 1, Epsilon: 1e-5, Center: true}, 1, x)
+			biased(b, core.Norm{Axis: 1, Epsilon: 1e-5, Center: true}, x)
 		}
 	},
 	"moves": func(b *irtest.Builder) {

@@ -66,12 +66,18 @@ func Check(n *ir.Node) error {
 				return noKernel(n, "float64")
 			case len(v.Shape) > maxRank:
 				return fmt.Errorf("no kernel for more than %d axes", maxRank)
-			case v.Shape.Len() > maxElements || !within(maxElements, v.Shape):
+			case v.Shape.Len() > maxElements && !isTable(n, v) || !within(maxElements, v.Shape):
 				return fmt.Errorf("no kernel for more than %d elements", maxElements)
 			}
 		}
 	}
 	return nil
+}
+
+// isTable reports whether n only looks up rows of v, for which a gather has offsets of 64 bits.
+func isTable(n *ir.Node, v *ir.Value) bool {
+	gather, ok := n.Op.(core.Gather)
+	return ok && v == n.Inputs[0] && v != n.Inputs[1] && v.Shape[:gather.Axis].Len() == 1
 }
 
 func checkOp(n *ir.Node) error {
