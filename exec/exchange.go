@@ -32,6 +32,9 @@ func layOutExchange(s *Schedule) (slots []slot, bytes int) {
 				blocks, slots = append(blocks, arena.Block{Size: v.Bytes(), First: step, Last: step}), append(slots, slot{value: v})
 			}
 		}
+		if len(index) == 0 {
+			continue
+		}
 		for _, n := range region.Nodes {
 			for _, v := range n.Inputs {
 				if v == nil {

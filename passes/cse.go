@@ -22,21 +22,27 @@ func cse(_ context.Context, u *Unit) error {
 		previous int // the entry before it with the same first input, counted from 1
 	}
 	entries := make([]entry, 0, len(u.Graph.Nodes))
-	latest := make(map[identity]int, len(u.Graph.Nodes))
+	byValue, byConstant := make([]int, u.Graph.ValueCount()), map[ir.Key]int{} // the latest entries
 	return rewrite.Visit(u.Graph, func(r *rewrite.Rewriter, n *ir.Node) {
 		if _, unknown := n.Op.(core.Opaque); unknown || len(n.Inputs) == 0 {
 			return // it may have attributes that berth does not see, or give random numbers
 		}
-		first := identityOf(n.Inputs[0])
-		for at, tried := latest[first], 0; at > 0 && tried < cseWindow; at, tried = entries[at-1].previous, tried+1 {
+		first := n.Inputs[0]
+		latest := byValue[first.ID]
+		if first.Const != nil {
+			latest = byConstant[first.Const.Key]
+		}
+		for at, tried := latest, 0; at > 0 && tried < cseWindow; at, tried = entries[at-1].previous, tried+1 {
 			if twin := entries[at-1].node; sameComputation(twin, n) {
 				twin.Sources = slices.Concat(twin.Sources, n.Sources)
 				r.Replace(twin.Outputs...)
 				return
 			}
 		}
-		entries = append(entries, entry{n, latest[first]})
-		latest[first] = len(entries)
+		entries = append(entries, entry{n, latest})
+		if byValue[first.ID] = len(entries); first.Const != nil {
+			byConstant[first.Const.Key] = len(entries)
+		}
 	})
 }
 

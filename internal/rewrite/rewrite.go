@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/samber/lo"
 
@@ -42,11 +43,12 @@ func Apply(g *ir.Graph, rules ...Rule) error {
 
 // Visit calls visit for each live node that is not deferred, in order, and then removes the dead ones.
 func Visit(g *ir.Graph, visit func(r *Rewriter, n *ir.Node)) error {
+	room := g.ValueCount() + len(g.Nodes)/2
 	r := &Rewriter{
 		graph:    g,
 		nodes:    make([]*ir.Node, 0, len(g.Nodes)),
-		uses:     make([]int32, g.ValueCount()),
-		replaced: make([]*ir.Value, g.ValueCount()),
+		uses:     make([]int32, g.ValueCount(), room),
+		replaced: make([]*ir.Value, g.ValueCount(), room),
 	}
 	for _, port := range g.Outputs {
 		r.uses[port.Value.ID]++
@@ -122,7 +124,7 @@ func (r *Rewriter) replaceRoot(v *ir.Value, start int) *ir.Node {
 		for _, n := range removed {
 			sources = append(sources, n.Sources...)
 		}
-		main.Sources, r.sources = lo.Uniq(sources), sources
+		main.Sources, r.sources = distinct(sources), sources
 	}
 	for _, n := range added {
 		if out := n.Outputs[0]; out != v && n == main {
@@ -132,6 +134,20 @@ func (r *Rewriter) replaceRoot(v *ir.Value, start int) *ir.Node {
 		}
 	}
 	return main
+}
+
+// distinct is [lo.Uniq], without its map for the usual few sources.
+func distinct(sources []ir.Source) []ir.Source {
+	if len(sources) > 32 {
+		return lo.Uniq(sources)
+	}
+	kept := make([]ir.Source, 0, len(sources))
+	for _, s := range sources {
+		if !slices.Contains(kept, s) {
+			kept = append(kept, s)
+		}
+	}
+	return kept
 }
 
 // Replace puts values in the place of the root's outputs. It returns the nodes that this leaves dead, readers first.
@@ -232,9 +248,11 @@ func (r *Rewriter) current(v *ir.Value) *ir.Value {
 
 func (r *Rewriter) freshName(base string) string {
 	if r.names == nil {
-		r.names = make(map[string]bool, len(r.graph.Nodes))
+		r.names = map[string]bool{}
 		for _, n := range r.graph.Nodes {
-			r.names[n.Name] = true
+			if strings.Contains(n.Name, "#") { // no other can be in the way
+				r.names[n.Name] = true
+			}
 		}
 	}
 	for number := 1; ; number++ {

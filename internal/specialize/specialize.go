@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
@@ -25,7 +26,7 @@ func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
 	s := &specializer{
 		binding: b,
 		out:     &ir.Graph{Name: g.Name, Nodes: make([]*ir.Node, 0, len(g.Nodes))},
-		names:   make(map[string]bool, 2*len(g.Nodes)),
+		names:   map[string]bool{},
 		known:   map[*ir.Value]*ir.Tensor{},
 		shadows: map[*ir.Value]*ir.Value{},
 	}
@@ -40,7 +41,9 @@ func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
 		inputs[i] = s.out.AddInput(port.Name, b.Inputs[i].Signature())
 	}
 	for _, n := range g.Nodes {
-		s.names[n.Name] = true
+		if strings.ContainsAny(n.Name, "#/") { // as every name that is made up does
+			s.names[n.Name] = true
+		}
 	}
 	outputs, err := s.graph(g, inputs, nil)
 	if err != nil {
