@@ -20,6 +20,8 @@ var peerScript string
 type report struct {
 	Wall []float64 `json:"wall_ns"`
 	CPU  []float64 `json:"cpu_ns"`
+	// In berth's first report: the most resident bytes that it aims for.
+	Allowance float64 `json:"allowance,omitempty"`
 }
 
 // engine is a process that runs one model.
@@ -31,12 +33,14 @@ type engine struct {
 	requests io.WriteCloser
 	reports  *json.Decoder
 
-	load  float64   // nanoseconds
-	times []float64 // nanoseconds
-	peak  float64   // resident bytes
+	loads, times    []float64 // nanoseconds
+	peak, allowance float64   // resident bytes
 }
 
-func (e *engine) start(ctx context.Context, program string, args ...string) error {
+func (e *engine) restart(ctx context.Context, program string, args ...string) error {
+	if err := e.stop(); err != nil {
+		return err
+	}
 	command := exec.CommandContext(ctx, program, args...)
 	command.Stderr = os.Stderr
 	requests, inErr := command.StdinPipe()
@@ -47,7 +51,7 @@ func (e *engine) start(ctx context.Context, program string, args ...string) erro
 	e.command, e.requests, e.reports = command, requests, json.NewDecoder(reports)
 	load, err := e.read()
 	if err == nil {
-		e.load = load[0]
+		e.loads = append(e.loads, load[0])
 	}
 	return err
 }
@@ -57,6 +61,7 @@ func (e *engine) read() ([]float64, error) {
 	if err := e.reports.Decode(&r); err != nil {
 		return nil, fmt.Errorf("%s gave no report: %w", e.name, err)
 	}
+	e.allowance = max(e.allowance, r.Allowance)
 	// Threads go on spinning for a while after a run, which must not count against the other engine.
 	time.Sleep(100 * time.Millisecond)
 	if e.cpuTime {
@@ -80,9 +85,11 @@ func (e *engine) stop() error {
 	if e.command == nil {
 		return nil
 	}
-	if err := errors.Join(e.requests.Close(), e.command.Wait()); err != nil {
+	command := e.command
+	e.command = nil
+	if err := errors.Join(e.requests.Close(), command.Wait()); err != nil {
 		return fmt.Errorf("%s: %w", e.name, err)
 	}
-	e.peak = peakMemory(e.command.ProcessState)
+	e.peak = max(e.peak, peakMemory(command.ProcessState))
 	return nil
 }

@@ -23,22 +23,23 @@ import (
 )
 
 type options struct {
-	python  string
-	rounds  int
-	turn    time.Duration
-	cpuTime bool
+	python        string
+	rounds, loads int
+	turn          time.Duration
+	cpuTime       bool
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.python, "python", "python3", "the `interpreter` that has onnxruntime and onnx")
 	flag.IntVar(&o.rounds, "rounds", 5, "turns that each engine takes")
+	flag.IntVar(&o.loads, "loads", 3, "times that each engine loads a model, in a new process")
 	flag.DurationVar(&o.turn, "turn", 300*time.Millisecond, "how long a turn lasts")
 	flag.BoolVar(&o.cpuTime, "cpu-time", false, "compare CPU time, for one thread on a busy machine")
 	threads := flag.String("threads", "1,2", "the thread `counts` to compare at")
 	child := flag.Bool("serve", false, "be berth's side of a comparison; for the command's own use")
 	flag.Parse()
-	if flag.NArg() == 0 || o.rounds < 1 {
+	if flag.NArg() == 0 || o.rounds < 1 || o.loads < 1 {
 		fmt.Fprintln(os.Stderr, "usage: bench [flags] FOLDER...")
 		flag.PrintDefaults()
 		os.Exit(2)
@@ -68,8 +69,8 @@ func main() {
 
 func (o options) table(ctx context.Context, w io.Writer, folders []string, threads int) error {
 	fmt.Fprintf(w, "\nThreads: %d\n\n", threads)
-	fmt.Fprintln(w, "| Model | berth, ms | ONNX Runtime, ms | Ratio | Load, ms | Its load, ms | Peak, MB | Its peak, MB |")
-	fmt.Fprintln(w, "|---|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Fprintln(w, "| Model | berth, ms | ONNX Runtime, ms | Ratio | Load, ms | Its load, ms | Peak, MB | Its peak, MB | Allowed, MB |")
+	fmt.Fprintln(w, "|---|--:|--:|--:|--:|--:|--:|--:|--:|")
 	var logRatios float64
 	for _, folder := range folders {
 		ours, theirs, err := o.compare(ctx, folder, threads)
@@ -78,10 +79,11 @@ func (o options) table(ctx context.Context, w io.Writer, folders []string, threa
 		}
 		ratio := median(ours.times) / median(theirs.times)
 		logRatios += math.Log(ratio)
-		fmt.Fprintf(w, "| %s | %.2f | %.2f | %.2f | %.0f | %.0f | %.0f | %.0f |\n", filepath.Base(folder),
-			median(ours.times)/1e6, median(theirs.times)/1e6, ratio, ours.load/1e6, theirs.load/1e6, ours.peak/1e6, theirs.peak/1e6)
+		fmt.Fprintf(w, "| %s | %.2f | %.2f | %.2f | %.0f | %.0f | %.0f | %.0f | %.0f |\n", filepath.Base(folder),
+			median(ours.times)/1e6, median(theirs.times)/1e6, ratio,
+			median(ours.loads)/1e6, median(theirs.loads)/1e6, ours.peak/1e6, theirs.peak/1e6, ours.allowance/1e6)
 	}
-	_, err := fmt.Fprintf(w, "| geometric mean | | | %.2f | | | | |\n", math.Exp(logRatios/float64(len(folders))))
+	_, err := fmt.Fprintf(w, "| geometric mean | | | %.2f | | | | | |\n", math.Exp(logRatios/float64(len(folders))))
 	return err
 }
 
@@ -96,11 +98,13 @@ func (o options) compare(ctx context.Context, folder string, threads int) (ours,
 	count := strconv.Itoa(threads)
 	ours, theirs = &engine{name: "berth", cpuTime: o.cpuTime}, &engine{name: "ONNX Runtime", cpuTime: o.cpuTime}
 	defer func() { err = errors.Join(err, ours.stop(), theirs.stop()) }()
-	if err := ours.start(ctx, self, "-serve", "-threads", count, folder); err != nil {
-		return ours, theirs, err
-	}
-	if err := theirs.start(ctx, o.python, "-c", peerScript, folder, count); err != nil {
-		return ours, theirs, err
+	for range o.loads {
+		if err := ours.restart(ctx, self, "-serve", "-threads", count, folder); err != nil {
+			return ours, theirs, err
+		}
+		if err := theirs.restart(ctx, o.python, "-c", peerScript, folder, count); err != nil {
+			return ours, theirs, err
+		}
 	}
 	for range o.rounds {
 		if err := errors.Join(ours.takeTurn(o.turn), theirs.takeTurn(o.turn)); err != nil {

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/frontends/onnx"
 	"github.com/berth/berth/internal/onnxtest"
@@ -43,6 +45,7 @@ func serve(ctx context.Context, folder string, threads int, requests io.Reader, 
 	if err := run(); err != nil {
 		return err
 	}
+	loading.Allowance = m.allowance()
 	if err := errors.Join(m.check(), encoder.Encode(loading)); err != nil {
 		return err
 	}
@@ -93,6 +96,19 @@ func (m *model) load(ctx context.Context, threads int) (err error) {
 		return err
 	}
 	return m.executable.Prepare(ctx, types)
+}
+
+// allowance is 1.3 times the weights, plus the arena and 64 MB.
+func (m *model) allowance() float64 {
+	weights := map[ir.Key]int{}
+	for _, n := range m.graph.Nodes {
+		for _, v := range n.Inputs {
+			if v != nil && v.Const != nil {
+				weights[v.Const.Key] = len(v.Const.Data)
+			}
+		}
+	}
+	return 1.3*float64(lo.Sum(lo.Values(weights))) + float64(m.executable.Counters("cpu")["arena_bytes"]) + 64e6
 }
 
 func (m *model) check() error {

@@ -14,8 +14,8 @@ func (b *builder) conv(op core.Conv) {
 		return
 	}
 	usual := b.productVariant(convSize(b.node))
-	if tile := b.affordableTile(); tile > 0 {
-		usual = variant{kernel: winogradKernel, winograd: tile}
+	if suitsWinograd(b.node) && b.tiles[filtersOf(b.node)] > 0 {
+		usual = variant{kernel: winogradKernel, winograd: b.tiles[filtersOf(b.node)]}
 	}
 	if v := b.choose(usual); v.winograd > 0 {
 		b.winogradConv(op, v.winograd)

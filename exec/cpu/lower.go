@@ -20,7 +20,7 @@ type builder struct {
 
 	existing map[weightKey]*weight // in the session
 	weights  map[weightKey]*tensor // of this program
-	spare    int                   // bytes by which weights may still grow for the sake of speed
+	tiles    map[ir.Key]int        // the side of Winograd's tiles for 3×3 filters, or zero
 
 	named map[*ir.Node]string // the variants that the program asks for
 
@@ -34,7 +34,7 @@ type builder struct {
 func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*program, error) {
 	b := &builder{
 		machine: m, program: &program{}, values: make([]*tensor, p.ValueCount), wanted: make([]layout, p.ValueCount),
-		existing: existing, weights: make(map[weightKey]*tensor, len(existing)), named: p.Variants,
+		existing: existing, weights: make(map[weightKey]*tensor, len(existing)), tiles: map[ir.Key]int{}, named: p.Variants,
 	}
 	b.survey(p)
 	for _, r := range p.Regions {
@@ -55,6 +55,7 @@ func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*progra
 // survey notes what lowering a node needs to know about later ones.
 func (b *builder) survey(p *exec.Program) {
 	var weightBytes int64
+	var convs []*ir.Node
 	for _, r := range slices.Backward(p.Regions) {
 		for _, n := range slices.Backward(r.Nodes) {
 			switch n.Op.(type) {
@@ -65,10 +66,12 @@ func (b *builder) survey(p *exec.Program) {
 			case core.Gather, core.Concat, core.Pad, core.Map, core.Fn:
 				b.passOnWanted(n)
 			}
-			weightBytes += packedBytes(n)
+			if weightBytes += packedBytes(n); !degenerate(n) && suitsWinograd(n) {
+				convs = append(convs, n)
+			}
 		}
 	}
-	b.spare = spareBytes + int(weightBytes/spareShare)
+	b.chooseTiles(convs, spareBytes+int(weightBytes/spareShare))
 }
 
 // passOnWanted has a node that keeps its operands' axes in order want them as its result is wanted.

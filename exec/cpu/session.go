@@ -26,6 +26,7 @@ type session struct {
 	weights  map[weightKey]*weight
 	prepared int64 // how many weights have been prepared
 	arena    pages.Block
+	used     int // bytes of it that the latest program needs
 	arenas   int // how many have been dropped, which tells a program that its own has moved
 }
 
@@ -92,13 +93,13 @@ func (n needs) bytes(threads int) int { return n.shared + threads*n.workerBytes(
 
 // reserve makes the arena hold the temporaries and then each worker's part, and hands out the latter.
 func (s *session) reserve(n needs) error {
-	if size := n.bytes(s.machine.threads); size > len(s.arena.Data) {
+	if s.used = n.bytes(s.machine.threads); s.used > len(s.arena.Data) {
 		if err := s.dropArena(); err != nil {
 			return err
 		}
 		var err error
 		// Shapes that have grown tend to go on growing, and untouched pages are free.
-		if s.arena, err = s.arenaHeap.Alloc(size + size/4); err != nil {
+		if s.arena, err = s.arenaHeap.Alloc(s.used + s.used/4); err != nil {
 			return fmt.Errorf("%w: %w", exec.ErrMemory, err)
 		}
 	}
@@ -124,7 +125,7 @@ func (s *session) Alloc(int) (exec.Memory, error) {
 }
 
 func (s *session) Counters() map[string]int64 {
-	return map[string]int64{"weights_prepared": s.prepared}
+	return map[string]int64{"weights_prepared": s.prepared, "arena_bytes": int64(s.used)}
 }
 
 func (s *session) Close() error {

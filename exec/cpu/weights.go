@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/samber/lo"
 
@@ -90,6 +91,8 @@ func (b *builder) weight(c *ir.Constant, f form) *tensor {
 
 func (p *program) acquireWeights(ctx context.Context) error {
 	s := p.session
+	// Preparing a weight takes room for a while, which for the largest is best over before the others are there.
+	slices.SortStableFunc(p.weights, func(a, b *weightUse) int { return b.size - a.size })
 	for _, use := range p.weights {
 		w := s.weights[use.key]
 		if w == nil {

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth/berth/internal/arena"
@@ -16,7 +17,7 @@ import (
 const winogradTaps = 9
 
 // A program's weights may grow by this many bytes, and by one part in spareShare.
-const spareBytes, spareShare = 38 << 20, 4
+const spareBytes, spareShare = 24 << 20, 4
 
 func planes(tile int) int { return (tile + 2) * (tile + 2) }
 
@@ -41,7 +42,7 @@ func suitsWinograd(n *ir.Node) bool {
 
 // winogradGrowth returns the bytes by which tiles of this side make a convolution's weights larger.
 func winogradGrowth(n *ir.Node, tile int) int {
-	return (planes(tile) - winogradTaps) * n.Inputs[1].Shape[:2].Len() * floatSize
+	return max(planes(tile)-winogradTaps, 0) * n.Inputs[1].Shape[:2].Len() * floatSize
 }
 
 // winogradTile returns the side of the tiles in which n is best computed, or zero for none,
@@ -56,18 +57,46 @@ func winogradTile(n *ir.Node, spare int) int {
 	return best
 }
 
-// affordableTile is winogradTile for the current node, except that a new shape keeps the weights that there are.
-func (b *builder) affordableTile() int {
-	if !suitsWinograd(b.node) {
-		return 0
+// chooseTiles spends the bytes by which weights may grow on the convolutions where each saves the most time.
+// A new shape keeps the weights that there are.
+func (b *builder) chooseTiles(convs []*ir.Node, spare int) {
+	type upgrade struct {
+		n     *ir.Node
+		tile  int
+		worth float64
 	}
-	for _, tile := range []int{4, 2, 0} {
-		key := weightKey{b.node.Inputs[1].Storage().Const.Key, winogradForm(b.node, tile)}
-		if b.existing[key] != nil || b.weights[key] != nil {
-			return tile
+	var upgrades []upgrade
+	for _, n := range convs {
+		if tile, ok := b.existingTile(n); ok {
+			b.tiles[filtersOf(n)], spare = tile, spare-winogradGrowth(n, tile)
+			continue
+		}
+		from := 0
+		for _, tile := range winogradTiles {
+			if saved := convCost(n, from) - convCost(n, tile); saved > 0 {
+				upgrades = append(upgrades, upgrade{n, tile, float64(saved) / float64(winogradGrowth(n, tile)-winogradGrowth(n, from))})
+				from = tile
+			}
 		}
 	}
-	return winogradTile(b.node, b.spare)
+	slices.SortStableFunc(upgrades, func(a, b upgrade) int { return cmp.Compare(b.worth, a.worth) })
+	for _, u := range upgrades {
+		key := filtersOf(u.n)
+		if growth := winogradGrowth(u.n, u.tile) - winogradGrowth(u.n, b.tiles[key]); growth > 0 && growth <= spare {
+			b.tiles[key], spare = u.tile, spare-growth
+		}
+	}
+}
+
+func filtersOf(conv *ir.Node) ir.Key { return conv.Inputs[1].Storage().Const.Key }
+
+func (b *builder) existingTile(n *ir.Node) (int, bool) {
+	for _, tile := range []int{4, 2, 0} {
+		if b.existing[weightKey{filtersOf(n), winogradForm(n, tile)}] != nil {
+			return tile, true
+		}
+	}
+	return 0, false
 }
 
 // convCost estimates the time of a convolution, in multiply-adds, with tiles of this side or with none.
@@ -100,7 +129,6 @@ type winograd struct {
 
 func (b *builder) winogradConv(op core.Conv, tile int) {
 	x, shape := b.node.Inputs[0], b.node.Outputs[0].Shape
-	b.spare -= winogradGrowth(b.node, tile)
 	k := &winograd{
 		in: b.floatInput(x, imageLayout(x.Shape)), packed: b.prepared(b.node.Inputs[1], winogradForm(b.node, tile)),
 		inShape: x.Shape, shape: shape, top: op.Window.Before[0], left: op.Window.Before[1],

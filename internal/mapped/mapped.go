@@ -119,6 +119,7 @@ func (f *File) Constant(t ir.Type, offset int64) (*ir.Constant, error) {
 
 // Evict gives the pages that hold these bytes back to the system. They stay readable, from the file.
 func (f *File) Evict(start, end int) {
-	evict(f.data[start-start%os.Getpagesize() : end])
+	const around = 2 << 20 // reading one byte may have mapped an aligned block of this size
+	evict(f.data[start-start%around : min(end-end%around+around, len(f.data))])
 	runtime.KeepAlive(f)
 }
