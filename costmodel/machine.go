@@ -61,7 +61,7 @@ func ReadMachine(r io.Reader) (*Machine, error) {
 	}
 	var header struct{ Format string }
 	if err := json.Unmarshal(data, &header); err != nil {
-		return nil, fmt.Errorf("not a machine file: %w", err)
+		return nil, fmt.Errorf("not a machine file: %w", withLine(err, data))
 	}
 	if header.Format != machineFormat {
 		return nil, fmt.Errorf("the format is %q, but this version of berth reads machines in %q", header.Format, machineFormat)
@@ -70,12 +70,31 @@ func ReadMachine(r io.Reader) (*Machine, error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&file); err != nil {
-		return nil, err
+		return nil, withLine(err, data)
+	}
+	for i := range file.Devices {
+		d := &file.Devices[i]
+		d.Source, d.Confidence = keyword(d.Source), keyword(d.Confidence)
 	}
 	if err := file.Check(); err != nil {
 		return nil, err
 	}
 	return &file.Machine, nil
+}
+
+func keyword[T ~string](typed T) T { return T(strings.ToLower(strings.TrimSpace(string(typed)))) }
+
+// withLine says where in data an error of package json lies, in the file's own terms.
+func withLine(err error, data []byte) error {
+	line := func(offset int64) int { return 1 + bytes.Count(data[:min(int(offset), len(data))], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d: %w", line(syntax.Offset), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
+		return fmt.Errorf("line %d: field %q takes %v, not the %s", line(wrong.Offset), field, wrong.Type, wrong.Value)
+	}
+	return err
 }
 
 // Write writes m as a machine file.
