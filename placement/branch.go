@@ -92,52 +92,52 @@ func (s *search) explore(b *branch) {
 }
 
 // raiseBound cuts at better and better prices, until the bound reaches the cutoff or can rise little more.
-func (s *search) raiseBound(b *branch, prices *master) *master {
+func (s *search) raiseBound(b *branch, program *master) *master {
 	mostCuts := 8 + min(s.sites, 40) // rounding might keep the prices from settling
 	if b.parent == nil {
 		mostCuts *= 8
 	}
 	var highest int64
 	stop := max(0, s.work.left-s.branchSteps)
-	for cuts := 0; b.bound < s.cutoff() && s.reprice(b, prices) && s.work.left > stop && cuts < mostCuts; cuts++ {
-		weights := prices.weights
+	for cuts := 0; b.bound < s.cutoff() && s.reprice(b, program) && s.work.left > stop && cuts < mostCuts; cuts++ {
+		weights := program.weights
 		if cuts%4 != 0 && cuts > 4 {
-			weights = prices.smoothed()
+			weights = program.smoothed()
 		}
-		c, bound := s.relaxation.solve(prices.rules, weights)
+		c, bound := s.relaxation.solve(program.rules, weights)
 		if c == nil {
 			break
 		}
 		if b.bound = max(b.bound, bound); bound >= highest {
-			prices.center, highest = slices.Clone(weights), bound
+			program.center, highest = slices.Clone(weights), bound
 		}
 		s.tryColumn(c)
-		if max(len(prices.columns), len(prices.rules))-len(prices.mix.columns) > 2*spareInMaster {
-			prices = prices.trimmed(spareInMaster)
+		if max(len(program.columns), len(program.rules))-len(program.mix.columns) > 2*spareInMaster {
+			program = program.trimmed(spareInMaster)
 		}
-		prices.addColumn(s.relaxation, c)
+		program.addColumn(s.relaxation, c)
 	}
-	return prices
+	return program
 }
 
 // reprice solves a master with the rules that its mix breaks, and reports whether another cut is worth making.
-func (s *search) reprice(b *branch, prices *master) bool {
-	if len(prices.columns) == 0 {
+func (s *search) reprice(b *branch, program *master) bool {
+	if len(program.columns) == 0 {
 		return true
 	}
 	r := s.relaxation
-	if prices.solve(r); s.nodes == 0 {
+	if program.solve(r); s.nodes == 0 {
 		return false
 	}
-	if !prices.addBrokenRules(r) {
-		if !s.closeEnough(b, prices.ceiling) {
+	if !program.addBrokenRules(r) {
+		if !s.closeEnough(b, program.ceiling) {
 			return true
 		}
-		if !prices.addBrokenBridges(r) {
+		if !program.addBrokenBridges(r) {
 			return false
 		}
 	}
-	prices.solve(r)
+	program.solve(r)
 	return true
 }
 

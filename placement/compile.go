@@ -63,7 +63,7 @@ func grow(sum *int64, count, amount int64) error {
 func (m *model) findDevice(name string) (int, error) {
 	device, known := m.deviceIndex[name]
 	if !known {
-		return none, fmt.Errorf("unknown device %q", name)
+		return none, fmt.Errorf("unknown device %q; the devices are %q", name, slices.Sorted(maps.Keys(m.deviceIndex)))
 	}
 	return device, nil
 }

@@ -25,12 +25,12 @@ import (
 type cursor struct {
 	text []byte
 	at   int
-	path []step
+	path []segment
 	err  error
 }
 
-// A step leads to a field or, without a key, to an element.
-type step struct {
+// A segment leads to a field or, without a key, to an element.
+type segment struct {
 	key   []byte
 	index int
 }
@@ -123,7 +123,7 @@ func (c *cursor) object(field func(key []byte) bool, required ...string) {
 		if i := slices.Index(required, string(key)); i >= 0 && !c.null() {
 			missing &^= 1 << i
 		}
-		c.path = append(c.path, step{key: key})
+		c.path = append(c.path, segment{key: key})
 		known := field(key)
 		if c.path = c.path[:len(c.path)-1]; !known {
 			c.fail(fmt.Errorf("unknown field %q", key))
@@ -138,16 +138,16 @@ func (c *cursor) object(field func(key []byte) bool, required ...string) {
 // null reports whether the next value is null.
 func (c *cursor) null() bool { return c.err == nil && c.peek() == 'n' }
 
-// mostFields keeps the search for repeated keys short. No object of a problem has more keys than there are devices.
+// mostFields keeps the search for repeated keys short. Objects of the formats have about ten.
 const mostFields = 4096
 
 // list reads each element of an array.
-func list[T string | Device | costmodel.Link | Value | Node](c *cursor, element func(*cursor) T) []T {
+func list[T string | Device | costmodel.Link | Value | Node | Region](c *cursor, element func(*cursor) T) []T {
 	if !c.expect("[", "a list") {
 		return nil
 	}
 	var elements []T
-	c.path = append(c.path, step{})
+	c.path = append(c.path, segment{})
 	for c.at++; c.err == nil && c.peek() != ']'; {
 		c.path[len(c.path)-1].index = len(elements)
 		elements = append(elements, element(c))
@@ -155,6 +155,26 @@ func list[T string | Device | costmodel.Link | Value | Node](c *cursor, element 
 	c.path = c.path[:len(c.path)-1]
 	c.at++
 	return elements
+}
+
+// byName reads an object whose keys are names. It is nil if empty.
+func byName[T string | []string | Candidate | Exclusion](c *cursor, read func(*cursor) T) (entries map[string]T) {
+	if !c.expect("{", "an object") {
+		return nil
+	}
+	for c.at++; c.err == nil && c.peek() != '}'; {
+		key := c.quoted()
+		if _, seen := entries[string(key)]; seen {
+			c.fail(fmt.Errorf("duplicate field %q", key))
+		}
+		c.path = append(c.path, segment{key: key})
+		if absent, entry := c.null(), read(c); !absent {
+			setEntry(&entries, string(key), entry)
+		}
+		c.path = c.path[:len(c.path)-1]
+	}
+	c.at++
+	return entries
 }
 
 // optional reads a value that may be null.

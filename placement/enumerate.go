@@ -7,8 +7,8 @@ import (
 	"github.com/berth/berth/costmodel"
 )
 
-// A Choice is one legal device for a node, with all that the node would cost there.
-type Choice struct {
+// A Quote is one legal device for a node, with all that the node would cost there.
+type Quote struct {
 	Device string `json:"device"`
 	Chosen bool   `json:"chosen,omitempty"` // whether the plan has the node there
 	// Cost is the candidate's own cost and the copies of the node's inputs and outputs. It holds no region cost.
@@ -17,9 +17,9 @@ type Choice struct {
 	Total int64          `json:"total_ns"`
 }
 
-// Enumerate returns the choices of each node, in the order of the problem's nodes and devices, while every other node
+// Enumerate returns the quotes of each node, in the order of the problem's nodes and devices, while every other node
 // stays where the plan has it. It does not search; [Explain] plans the rest again.
-func Enumerate(problem *Problem, plan *Plan) ([][]Choice, error) {
+func Enumerate(problem *Problem, plan *Plan) ([][]Quote, error) {
 	m, err := compile(problem)
 	if err != nil {
 		return nil, err
@@ -28,23 +28,23 @@ func Enumerate(problem *Problem, plan *Plan) ([][]Choice, error) {
 	if err != nil {
 		return nil, err
 	}
-	choices := make([][]Choice, m.nodes)
+	quotes := make([][]Quote, m.nodes)
 	for site, node := range m.nodeOf {
 		for device := range m.devices {
 			if !m.legal[m.slot(site, device)] {
 				continue
 			}
-			option := Choice{Device: m.deviceName(device), Chosen: device == l.device[site]}
-			if option.Cost, err = m.localCost(l.choice, site, device); err == nil {
-				option.Total, err = option.Cost.Total(problem.Runs)
+			quote := Quote{Device: m.deviceName(device), Chosen: device == l.device[site]}
+			if quote.Cost, err = m.localCost(l.choice, site, device); err == nil {
+				quote.Total, err = quote.Cost.Total(problem.Runs)
 			}
 			if err != nil {
-				return nil, fmt.Errorf("node %q on %q: %w", m.node(site).Name, option.Device, err)
+				return nil, fmt.Errorf("node %q on %q: %w", m.node(site).Name, quote.Device, err)
 			}
-			choices[node] = append(choices[node], option)
+			quotes[node] = append(quotes[node], quote)
 		}
 	}
-	return choices, nil
+	return quotes, nil
 }
 
 func (m *model) localCost(c choice, site, device int) (costmodel.Cost, error) {

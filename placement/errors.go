@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 var (
@@ -39,6 +41,15 @@ func (e *MemoryError) Error() string {
 		format = "%v: it needs %d bytes on %s, which has %d: %d short"
 	}
 	return fmt.Sprintf(format, e.Err, e.Limit+e.Shortfall, e.Device, e.Limit, e.Shortfall)
+}
+
+// summary is the error as an explanation words it.
+func (e *MemoryError) summary() string {
+	format := "the closest plan found is %s short on %s"
+	if e.Certain {
+		format = "every such plan is at least %s short on %s"
+	}
+	return fmt.Sprintf(format, humanize.IBytes(uint64(e.Shortfall)), e.Device)
 }
 
 func (e *MemoryError) Unwrap() error { return e.Err }

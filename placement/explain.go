@@ -119,7 +119,7 @@ func (e *explainer) alternative(ctx context.Context, site, device int) (Alternat
 	forced, err := e.force(ctx, e.model, site, device)
 	if tooSmall, ok := errors.AsType[*MemoryError](err); ok {
 		if a.Reason == "" {
-			a.Reason, a.Detail = ReasonMemory, tooSmall.Error()
+			a.Reason, a.Detail = ReasonMemory, tooSmall.summary()
 		}
 		return a, nil
 	}
@@ -136,7 +136,8 @@ func (e *explainer) alternative(ctx context.Context, site, device int) (Alternat
 	a.Reason = ReasonCheaper
 	saving, err := e.savingWithoutLimits(ctx, site, device)
 	if saving > 0 {
-		a.Reason, a.Detail = ReasonMemory, fmt.Sprintf("without memory limits it would be %d ns cheaper there", saving)
+		a.Reason = ReasonMemory
+		a.Detail = fmt.Sprintf("without limits, %s would be cheaper by %.3g%% of the total", a.Device, 100*saving)
 	}
 	return a, err
 }
@@ -148,8 +149,8 @@ func (e *explainer) force(ctx context.Context, m *model, site, device int) (outc
 	return m.search(ctx, allowed, 1, e.steps, e.layout)
 }
 
-// savingWithoutLimits is how much better a device would be for a site than its own, if memory were no object.
-func (e *explainer) savingWithoutLimits(ctx context.Context, site, device int) (int64, error) {
+// savingWithoutLimits is the share of the total that moving a site to a device would save, if memory were no object.
+func (e *explainer) savingWithoutLimits(ctx context.Context, site, device int) (float64, error) {
 	if !e.limited() {
 		return 0, nil
 	}
@@ -163,7 +164,8 @@ func (e *explainer) savingWithoutLimits(ctx context.Context, site, device int) (
 	if err != nil {
 		return 0, err
 	}
-	return here.layouts[0].total - there.layouts[0].total, nil
+	total := here.layouts[0].total
+	return float64(total-there.layouts[0].total) / float64(max(1, total)), nil
 }
 
 func (e *explainer) change(found outcome) (*Change, error) {

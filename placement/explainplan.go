@@ -103,41 +103,41 @@ func (m *model) crossing(winner, loser *layout) (int64, error) {
 	return outlay/saving + 1, nil
 }
 
-// A gap is a missing kernel and the sites that lack it.
-type gap struct {
+// An absence is a missing kernel and the sites that lack it.
+type absence struct {
 	MissingKernel
 	device int
 	sites  []int
 }
 
-func (e *explainer) gaps() []*gap {
-	var gaps []*gap
+func (e *explainer) absences() []*absence {
+	var absences []*absence
 	for device := host + 1; device < e.devices; device++ {
-		byOp := make(map[string]*gap)
+		byOp := make(map[string]*absence)
 		for site := range e.nodes {
 			node := e.node(site)
 			exclusion := node.Excluded[e.deviceName(device)]
 			if e.legal[e.slot(site, device)] || exclusion.Pinned {
 				continue
 			}
-			g := byOp[node.Op]
-			if g == nil {
-				g = &gap{MissingKernel: MissingKernel{Op: node.Op, Device: e.deviceName(device)}, device: device}
-				byOp[node.Op], gaps = g, append(gaps, g)
+			a := byOp[node.Op]
+			if a == nil {
+				a = &absence{MissingKernel: MissingKernel{Op: node.Op, Device: e.deviceName(device)}, device: device}
+				byOp[node.Op], absences = a, append(absences, a)
 			}
-			g.Reason, g.AtMost = cmp.Or(g.Reason, exclusion.Reason), g.AtMost || exclusion.Candidate == nil
-			g.Nodes, g.sites = append(g.Nodes, node.Name), append(g.sites, site)
+			a.Reason, a.AtMost = cmp.Or(a.Reason, exclusion.Reason), a.AtMost || exclusion.Candidate == nil
+			a.Nodes, a.sites = append(a.Nodes, node.Name), append(a.sites, site)
 		}
 	}
-	return gaps
+	return absences
 }
 
 func (e *explainer) missingKernels(ctx context.Context) ([]MissingKernel, error) {
-	gaps := e.gaps()
-	if len(gaps) == 0 {
+	absences := e.absences()
+	if len(absences) == 0 {
 		return nil, nil
 	}
-	steps := e.steps / int64(len(gaps)+1)
+	steps := e.steps / int64(len(absences)+1)
 	// A plan that was held is not the kernels' fault, so they are measured against the best one.
 	found, err := e.search(ctx, e.legal, 1, steps, e.layout)
 	if err != nil {
@@ -145,17 +145,17 @@ func (e *explainer) missingKernels(ctx context.Context) ([]MissingKernel, error)
 	}
 	without := found.layouts[0]
 	var kernels []MissingKernel
-	for _, g := range gaps {
+	for _, a := range absences {
 		allowed := slices.Clone(e.legal)
-		for _, site := range g.sites {
-			allowed[e.slot(site, g.device)] = true
+		for _, site := range a.sites {
+			allowed[e.slot(site, a.device)] = true
 		}
 		found, err := e.search(ctx, allowed, 1, steps, without)
 		if err != nil {
 			return nil, err
 		}
-		g.Lost, g.BytesMoved = without.total-found.layouts[0].total, e.bytesMoved(g.sites)
-		kernels = append(kernels, g.MissingKernel)
+		a.Lost, a.BytesMoved = without.total-found.layouts[0].total, e.bytesMoved(a.sites)
+		kernels = append(kernels, a.MissingKernel)
 	}
 	slices.SortStableFunc(kernels, func(a, b MissingKernel) int { return cmp.Compare(b.Lost, a.Lost) })
 	return kernels, nil

@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"bytes"
+	"os"
 	"strings"
 	"testing"
 
@@ -64,12 +66,53 @@ func TestFileFaultsNameTheirPlace(t *testing.T) {
 }
 
 func TestPlansMayCarryOtherFields(t *testing.T) {
-	const text = `{"format": "berth.plan/1", "tool": {"a": [1]}, "regions": [{"device": "cpu", "nodes": ["n"]}]}`
+	const text = `{"format": "berth.plan/1", "tool": {"a": [1]}, "copies": 3,
+		"regions": [{"device": "cpu", "nodes": ["n"]}]}`
 	assert.Equal(t, &Plan{Regions: []Region{{"cpu", []string{"n"}}}}, must(ReadPlan(strings.NewReader(text))))
-	for old, changed := range map[string]string{"/1": "/2", `"tool"`: `"regions"`, `["n"]`: `"n"`, "regions": "areas"} {
-		_, err := ReadPlan(strings.NewReader(strings.Replace(text, old, changed, 1)))
-		assert.ErrorIs(t, err, ErrInvalid, changed)
+	for _, test := range [][3]string{
+		{"/1", "/2", `format "berth.plan/2" is newer than "berth.plan/1", which this version of berth reads: upgrade`},
+		{`"tool": {"a": [1]}`, `"regions": []`, `duplicate field "regions"`},
+		{`["n"]`, `"n"`, `line 2, regions[0].nodes: expected a list`},
+		{`"regions"`, `"areas"`, `missing field "regions"`},
+		{`"nodes"`, `"Nodes"`, `regions[0]: missing field "nodes"`},
+		{`"tool"`, `"Streamed"`, `unknown field "Streamed"`},
+		{`"copies": 3`, `"state": {"a": "cpu", "a": "gpu0"}`, `state: duplicate field "a"`},
+		{`"copies": 3`, `"total_ns": 1e19`, `total_ns: 1e19 does not fit in 63 bits: overflow`},
+	} {
+		_, err := ReadPlan(strings.NewReader(strings.Replace(text, test[0], test[1], 1)))
+		assert.ErrorIs(t, err, ErrInvalid, test[2])
+		assert.ErrorContains(t, err, test[2])
 	}
+}
+
+// The stored files are version 1 of the formats. They must never be changed.
+func TestStoredFilesStillOpen(t *testing.T) {
+	problem := must(ReadProblem(bytes.NewReader(must(os.ReadFile("testdata/problem-1.json")))))
+	plan := must(ReadPlan(bytes.NewReader(must(os.ReadFile("testdata/plan-1.json")))))
+	assert.Equal(t, map[string]string{"past": "gpu0"}, plan.State)
+	assert.Equal(t, map[string][]string{"gpu0": {"w1", "w2"}}, plan.Streamed)
+	assert.Equal(t, "k is above 1,024", problem.Nodes[2].Excluded["gpu0"].Reason)
+	requireSound(t, problem, plan)
+
+	priced := must(Price(problem, plan))
+	priced.setBound(plan.LowerBound)
+	assert.Equal(t, plan, priced)
+	assert.Equal(t, plan.Total, solveOptimally(t, problem).Total)
+}
+
+func FuzzReadAndPricePlan(f *testing.F) {
+	problem := must(ReadProblem(bytes.NewReader(must(os.ReadFile("testdata/problem-1.json")))))
+	f.Add(must(os.ReadFile("testdata/plan-1.json")))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		plan, err := ReadPlan(bytes.NewReader(text))
+		if err != nil {
+			require.ErrorIs(t, err, ErrInvalid)
+		} else if plan, err = Price(problem, plan); err != nil {
+			require.ErrorIs(t, err, ErrIllegalPlan)
+		} else {
+			requireSound(t, problem, plan)
+		}
+	})
 }
 
 func FuzzReadAndSolve(f *testing.F) {

@@ -32,7 +32,7 @@ type relaxation struct {
 	scope // of the branch at hand
 
 	// The solve in progress.
-	prices   *prices
+	tariff   *tariff
 	constant int64
 	pick     []int // by site and wing, the cheapest device
 }
@@ -57,7 +57,7 @@ func newRelaxation(m *model, work *budget) *relaxation {
 		r.fares = append(r.fares, r.faresOf(&value{sizeClass: class})...)
 	}
 	r.footprint, r.scope = m.footprints(), m.newScope(m.legal)
-	r.prices = r.newPrices()
+	r.tariff = r.newTariff()
 	r.pick = make([]int, m.sites*len(r.wings))
 	// A cost is counted once for each reader, and memory prices add their ceiling.
 	readers := 0
@@ -96,8 +96,8 @@ func (r *relaxation) units(ns int64) int64 {
 
 // solve returns the best solution at the given prices and the bound that it proves, or nil if the budget ran out.
 func (r *relaxation) solve(rules []*rule, weights []float64) (*column, int64) {
-	r.prices.set(r, rules, weights)
-	r.constant = -r.prices.refund
+	r.tariff.set(r, rules, weights)
+	r.constant = -r.tariff.refund
 	r.graph.Reset()
 	r.graph.Vertex((r.sites + r.devices) * len(r.wings))
 	for site := range r.sites {
@@ -119,7 +119,7 @@ func (r *relaxation) solve(rules []*rule, weights []float64) (*column, int64) {
 	}
 	units := cut + r.constant
 	c := r.readColumn()
-	c.cost = math.Ldexp(float64(units-r.prices.paidBy(r, c)), -r.shift)
+	c.cost = math.Ldexp(float64(units-r.tariff.paidBy(r, c)), -r.shift)
 	return c, r.nanoseconds(units)
 }
 
@@ -204,15 +204,15 @@ func (r *relaxation) siteCost(site, device int) int64 {
 	slot := r.slot(site, device)
 	cost := r.units(r.cost[slot])
 	if site >= r.nodes {
-		return cost + rent(r.prices.resident[device], r.stateBytes(site)) + r.prices.fees[r.slot(r.inputs.at(site)[0], device)]
+		return cost + rent(r.tariff.resident[device], r.stateBytes(site)) + r.tariff.fees[r.slot(r.inputs.at(site)[0], device)]
 	}
-	cost += r.prices.bridging[slot]
-	if price := r.prices.running[slot]; price > 0 {
+	cost += r.tariff.bridging[slot]
+	if price := r.tariff.running[slot]; price > 0 {
 		cost += rent(price, r.footprint[slot])
 	}
 	for _, id := range r.inputs.at(site) {
 		if r.private(id) {
-			fetch, _ := r.fetch(id, device, r.prices.running[slot])
+			fetch, _ := r.fetch(id, device, r.tariff.running[slot])
 			cost += fetch
 		}
 	}
@@ -230,7 +230,7 @@ func (r *relaxation) fetch(id, device int, runningPrice float64) (cost int64, st
 	}
 	cost = r.units(r.copyCost(v, host, device, false))
 	if v.constant {
-		cost += rent(r.prices.resident[device], v.bytes) + r.prices.fees[r.slot(id, device)]
+		cost += rent(r.tariff.resident[device], v.bytes) + r.tariff.fees[r.slot(id, device)]
 	}
 	if v.streamable && (!r.private(id) || r.streamedHeight(id, device) < r.heightCap[device]) {
 		if streaming := r.units(r.copyCost(v, host, device, true)) + rent(runningPrice, v.bytes); streaming < cost {
@@ -294,7 +294,7 @@ func (r *relaxation) addCrossing(wing, source int, readers []int, enter, leave i
 // addRegions charges the priced paths for each step into a wing, or back to the host.
 func (r *relaxation) addRegions() {
 	for wing := range r.wings {
-		enter, leave := r.prices.tolls[wing], r.prices.tolls[len(r.wings)]
+		enter, leave := r.tariff.tolls[wing], r.tariff.tolls[len(r.wings)]
 		edge := 0
 		for node := range r.nodes {
 			vertex := r.vertex(node, wing)
@@ -339,7 +339,7 @@ func (r *relaxation) bookConstant(c *column, id int) {
 		booked[r.wing[device]] = true
 		var streamed bool
 		if r.private(id) {
-			_, streamed = r.fetch(id, device, r.prices.running[r.slot(reader, device)])
+			_, streamed = r.fetch(id, device, r.tariff.running[r.slot(reader, device)])
 		} else {
 			_, device, streamed = r.fetchShared(id, r.wing[device])
 		}

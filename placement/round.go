@@ -8,7 +8,7 @@ import "slices"
 
 // round offers the plans that a master's mix suggests. If it is thorough and the result overfills a device, it asks for
 // a mix that leaves that much more room.
-func (s *search) round(prices *master, thorough bool) {
+func (s *search) round(program *master, thorough bool) {
 	shared := s.devices-1 > len(s.relaxation.wings)
 	if !s.limited() && !shared {
 		return
@@ -18,7 +18,7 @@ func (s *search) round(prices *master, thorough bool) {
 	if s.roundings%2 == 0 {
 		slices.Reverse(order)
 	}
-	tighter := *prices
+	tighter := *program
 	tighter.headroom = make(map[int]float64)
 	for attempt := range 6 {
 		s.work.spend(8 * s.size())

@@ -24,8 +24,8 @@ func (m *model) arrange(c choice, reference []int) (*layout, int) {
 	}
 	cost := m.choiceCost(c)
 	var best *layout
-	try := func(s tactic) {
-		order := m.schedule(c.device, reference, s)
+	try := func(how tactic) {
+		order := m.schedule(c.device, reference, how)
 		l := &layout{choice: c, order: order, total: cost + m.regionCost(c.device, order)}
 		if best != nil && best.excess == 0 && l.total >= best.total {
 			return
@@ -34,22 +34,22 @@ func (m *model) arrange(c choice, reference []int) (*layout, int) {
 			best = l
 		}
 	}
-	for _, s := range tactics {
-		try(s)
+	for _, how := range tactics {
+		try(how)
 	}
 	if best.excess == 0 {
 		return best, len(tactics)
 	}
 	frugal := []tactic{{backward: true}, {inTurn: true}}
-	for _, s := range frugal {
-		try(s)
+	for _, how := range frugal {
+		try(how)
 	}
 	return best, len(tactics) + len(frugal)
 }
 
-func (m *model) schedule(devices, reference []int, s tactic) []int {
+func (m *model) schedule(devices, reference []int, how tactic) []int {
 	before, after := &m.before, &m.after
-	if s.backward {
+	if how.backward {
 		before, after = after, before
 		reference = slices.Clone(reference)
 		slices.Reverse(reference)
@@ -62,7 +62,7 @@ func (m *model) schedule(devices, reference []int, s tactic) []int {
 	for i, node := range reference {
 		device := devices[node]
 		rank[node], waiting[node] = i, int32(len(before.at(node)))
-		if s.inTurn && m.limit[device] != unlimited && latest[device] != none {
+		if how.inTurn && m.limit[device] != unlimited && latest[device] != none {
 			follower[latest[device]] = node
 			waiting[node]++
 		}
@@ -76,7 +76,7 @@ func (m *model) schedule(devices, reference []int, s tactic) []int {
 		}
 	}
 	order := make([]int, 0, m.nodes)
-	for device := s.start; len(order) < m.nodes; device = m.nextDevice(ready) {
+	for device := how.start; len(order) < m.nodes; device = m.nextDevice(ready) {
 		for len(ready[device]) > 0 {
 			node := reference[ready[device].pop()]
 			order = append(order, node)
@@ -88,7 +88,7 @@ func (m *model) schedule(devices, reference []int, s tactic) []int {
 			}
 		}
 	}
-	if s.backward {
+	if how.backward {
 		slices.Reverse(order)
 	}
 	return order

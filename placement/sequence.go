@@ -45,32 +45,32 @@ func (m *model) sequence(devices []int, cutoff int64, work *budget) (best *layou
 		model: m, choice: choice{devices, make([]bool, len(m.values)*m.devices)},
 		work: work, stopAt: max(0, work.left-sequenceSteps), cutoff: cutoff,
 	}
-	var options []int
+	var slots []int
 	m.eachCopy(s.choice, func(id, _, to int) {
 		if v := &m.values[id]; v.streamable && m.limit[to] != unlimited && !v.settledOn(to) {
-			options = append(options, m.slot(id, to))
+			slots = append(slots, m.slot(id, to))
 		}
 	})
-	s.chooseStreams(options, m.choiceCost(s.choice))
+	s.chooseStreams(slots, m.choiceCost(s.choice))
 	return s.best, work.left > s.stopAt
 }
 
 func (s *sequencer) spend(steps int) bool { return s.work.spend(steps) && s.work.left > s.stopAt }
 
 // chooseStreams tries each constant both kept and streamed.
-func (s *sequencer) chooseStreams(options []int, cost int64) {
+func (s *sequencer) chooseStreams(slots []int, cost int64) {
 	if cost >= s.cutoff || !s.spend(1) {
 		return
 	}
-	if len(options) == 0 {
+	if len(slots) == 0 {
 		s.startOrders(cost)
 		return
 	}
-	s.chooseStreams(options[1:], cost)
-	v, device := &s.values[options[0]/s.devices], options[0]%s.devices
-	s.streamed[options[0]] = true
-	s.chooseStreams(options[1:], cost-s.copyCost(v, host, device, false)+s.copyCost(v, host, device, true))
-	s.streamed[options[0]] = false
+	s.chooseStreams(slots[1:], cost)
+	v, device := &s.values[slots[0]/s.devices], slots[0]%s.devices
+	s.streamed[slots[0]] = true
+	s.chooseStreams(slots[1:], cost-s.copyCost(v, host, device, false)+s.copyCost(v, host, device, true))
+	s.streamed[slots[0]] = false
 }
 
 func (s *sequencer) startOrders(cost int64) {

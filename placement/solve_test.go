@@ -270,9 +270,9 @@ func TestPaybackIsTheFirstRunCountThatWins(t *testing.T) {
 func TestEnumerateCountsCopies(t *testing.T) {
 	problem := product(64, 512, 512, 12e9)
 	plan := solveOptimally(t, problem)
-	choices, err := Enumerate(problem, plan)
+	quotes, err := Enumerate(problem, plan)
 	require.NoError(t, err)
-	onHost, onAccelerator := choices[0][0], choices[0][1]
+	onHost, onAccelerator := quotes[0][0], quotes[0][1]
 	assert.Equal(t, *plan.Baselines.HostOnly, onHost.Total)
 	assert.Equal(t, []bool{false, true}, []bool{onHost.Chosen, onAccelerator.Chosen})
 	withRegion, err := onAccelerator.Cost.Add(problem.Devices[1].Region)

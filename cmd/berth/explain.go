@@ -46,7 +46,7 @@ func explainPlan(command *cobra.Command, s *settings, solved subject) error {
 		return printJSON(command.OutOrStdout(), explanation)
 	}
 	var page report.Page
-	page.Payback(explanation)
+	page.Payback(explanation, solved.problem)
 	return page.Print(command.OutOrStdout())
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
+	"github.com/berth/berth/placement"
 )
 
 // settings are the flags that several commands share.
@@ -50,6 +51,9 @@ func (s *settings) addPlanningFlags(command *cobra.Command) {
 	command.Flags().StringVar(&s.plan, "plan", "", "follow the plan that 'berth plan --save' wrote to `FILE`, without solving")
 	command.Flags().BoolVar(&s.options.NoCache, "no-cache", false, "neither read nor store calibrations, profiles and tuned choices")
 	countFlag(command, "runs", "the plan will run `N` times (default 1000)", func(n int) { s.options.Runs = int64(n) })
+	countFlag(command, "steps", "let the search take `N` steps (default 200000000, a second or two; more on a huge graph)", func(n int) {
+		s.options.Placement = append(s.options.Placement, placement.WithSteps(int64(n)))
+	})
 	countFlag(command, "threads", "use `N` threads on the CPU (default all)", func(n int) { s.options.Threads = n })
 	pairFlag(command, "memory", "limit what berth allocates on a device, as `gpu0=2GiB`", s.setMemory)
 	pairFlag(command, "pin", "force the nodes whose names match, as `GLOB=DEVICE`; the last match counts", func(glob, device string) error {

@@ -108,7 +108,7 @@ func TestExplain(t *testing.T) {
 	assert.Contains(t, fused, "relu2 is computed as part of layer2.\nlayer2 (MatMul) runs on gpu0: cheaper.")
 	assert.Regexp(t, `execution +- +\+\d`, fused)
 	assert.Contains(t, explain("layer2", "--pin", "layer2=cpu"), "runs on cpu: pinned to cpu.")
-	assert.Regexp(t, `pays back from \d+ runs? on`, explain())
+	assert.Regexp(t, `pays back (on the first run|from \d+ runs on)`, explain())
 }
 
 func TestScenarioP6(t *testing.T) {

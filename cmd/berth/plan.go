@@ -25,19 +25,33 @@ func planCommand() *cobra.Command {
 	s.addPlanningFlags(command)
 	emit := command.Flags().String("emit-problem", "", "write the placement problem to `FILE`")
 	save := command.Flags().String("save", "", "write the plan to `FILE`, for --plan")
+	previous := command.Flags().String("previous", "", "keep the plan in `FILE` unless another beats it by 10 µs and 5%")
+	var best int
+	countFlag(command, "best", "list the `K` cheapest distinct plans", func(k int) { best = k })
 	pictures := addDrawingFlags(command)
 	var swept sweep
 	pairFlag(command, "sweep", "show where the plan changes over a dimension or runs, as `NAME=1..4096`", swept.set)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		out := command.OutOrStdout()
+		if best > 0 {
+			if swept.name != "" || *emit != "" || *save != "" || s.plan != "" || *previous != "" || pictures.wanted() {
+				return usagef("--best lists many plans, so it takes no --sweep, --emit-problem, --save, --plan, --previous, --html or --dot")
+			}
+			return s.listBest(command.Context(), args[0], best, out)
+		}
 		if swept.name != "" {
-			if *emit != "" || *save != "" || s.plan != "" || s.dump != "" {
-				return usagef("--sweep makes many plans, so it takes no --emit-problem, --save, --plan or --dump")
+			if *emit != "" || *save != "" || s.plan != "" || *previous != "" || s.dump != "" {
+				return usagef("--sweep makes many plans, so it takes no --emit-problem, --save, --plan, --previous or --dump")
 			}
 			return swept.run(command.Context(), s, pictures, args[0], out)
 		}
 		if *save != "" && isProblem(args[0]) {
 			return usagef("--save is for models; --json prints the plan of a problem file")
+		}
+		if *previous != "" {
+			if err := s.startFrom(*previous); err != nil {
+				return err
+			}
 		}
 		solved, err := s.solve(command.Context(), args[0])
 		if err == nil && *emit != "" {
@@ -61,9 +75,9 @@ func planCommand() *cobra.Command {
 }
 
 func (s subject) report() report.Plan {
-	r := report.Plan{Problem: s.problem, Plan: s.plan}
+	r := report.Plan{Problem: s.problem, Plan: s.plan, Saved: s.given}
 	if u := s.unit; u != nil {
-		r.Machine, r.Unusable, r.Footprints, r.Graph, r.Saved = u.Machine, u.Unusable, u.Footprints, u.Graph, u.Options.Plan != nil
+		r.Machine, r.Unusable, r.Footprints, r.Graph = u.Machine, u.Unusable, u.Footprints, u.Graph
 	}
 	return r
 }

@@ -18,6 +18,7 @@ type subject struct {
 	plan    *placement.Plan
 	options []placement.Option
 	unit    *passes.Unit // nil for a problem file
+	given   bool         // whether the plan was read and priced, not solved
 }
 
 // pipelineTo returns the passes up to and including last.
@@ -28,15 +29,7 @@ func pipelineTo(last *passes.Pass) []*passes.Pass {
 
 func (s *settings) solve(ctx context.Context, path string) (subject, error) {
 	if isProblem(path) {
-		problem, err := s.loadAdjustedProblem(path)
-		if err != nil {
-			return subject{}, err
-		}
-		plan, err := placement.Solve(ctx, problem)
-		if err != nil {
-			return subject{}, fmt.Errorf("%s: %w", path, err)
-		}
-		return subject{problem: problem, plan: plan}, nil
+		return s.solveProblem(ctx, path)
 	}
 	u, err := s.loadUnit(path)
 	if err != nil {
@@ -45,14 +38,47 @@ func (s *settings) solve(ctx context.Context, path string) (subject, error) {
 	if err := passes.Run(ctx, u, pipelineTo(passes.Allocate)...); err != nil {
 		return subject{}, err
 	}
-	return subject{u.Problem, u.Plan, u.PlacementOptions(), u}, nil
+	return subject{u.Problem, u.Plan, u.PlacementOptions(), u, s.plan != ""}, nil
+}
+
+// solveProblem solves a problem file, or prices the plan that --plan names.
+func (s *settings) solveProblem(ctx context.Context, path string) (subject, error) {
+	problem, err := s.loadAdjustedProblem(path)
+	if err != nil {
+		return subject{}, err
+	}
+	solved := subject{problem: problem, options: s.options.Placement, given: s.plan != ""}
+	if solved.given {
+		s.files.protect(s.plan)
+		if solved.plan, err = readFile(s.plan, placement.ReadPlan); err != nil {
+			return subject{}, err
+		}
+		path += " with " + s.plan
+		solved.plan, err = placement.Price(problem, solved.plan)
+	} else {
+		solved.plan, err = placement.Solve(ctx, problem, solved.options...)
+	}
+	if err != nil {
+		return subject{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return solved, nil
+}
+
+// startFrom makes the search keep the plan in a file, unless another is clearly better.
+func (s *settings) startFrom(path string) error {
+	if s.plan != "" {
+		return usagef("--plan follows a plan without solving, so it takes no --previous")
+	}
+	previous, err := readFile(path, placement.ReadPlan) // not protected: it may be saved over
+	s.options.Placement = append(s.options.Placement, placement.WithPrevious(previous))
+	return err
 }
 
 // loadAdjustedProblem applies --runs, --memory and --pin to a problem file.
 func (s *settings) loadAdjustedProblem(path string) (*placement.Problem, error) {
 	o := &s.options
-	if s.machine != "" || s.dump != "" || s.plan != "" || o.Threads != 0 || len(o.Dims)+len(o.Shapes)+len(o.State) > 0 {
-		return nil, usagef("a problem file has its own costs: it takes no --machine, --threads, --dim, --shape, --state, --plan or --dump")
+	if s.machine != "" || s.dump != "" || o.Threads != 0 || len(o.Dims)+len(o.Shapes)+len(o.State) > 0 {
+		return nil, usagef("a problem file has its own costs: it takes no --machine, --threads, --dim, --shape, --state or --dump")
 	}
 	s.files.protect(path)
 	problem, err := loadProblem(path)

@@ -70,7 +70,7 @@ func (w *sweep) problems(ctx context.Context, s *settings, path string) (
 			at := *problem
 			at.Runs = runs
 			return &at, nil
-		}, nil, err
+		}, s.options.Placement, err
 	}
 	model, err := s.loadUnit(path)
 	if err != nil {

@@ -212,7 +212,7 @@ func (r Plan) verdict(p *Page) {
 	if r.Plan.Held != "" {
 		p.Linef("%s", HeldNote)
 	}
-	if len(r.Problem.Devices) == 1 || r.Saved {
+	if len(r.Problem.Devices) == 1 {
 		return
 	}
 	parts := lo.Map(Baselines(r.Plan), func(b Baseline, _ int) string {

@@ -1,11 +1,5 @@
 package placement
 
-import (
-	"context"
-	"errors"
-	"slices"
-)
-
 // What is pinned to a device is there in every plan. That rules out candidates which cannot fit beside it, which may pin
 // further nodes, and in the end may prove a problem impossible without any search.
 
@@ -68,27 +62,4 @@ func (m *model) narrowDevice(allowed domain, device int) (removed bool, shortfal
 		}
 	}
 	return removed, shortfall
-}
-
-// leastShortfall improves an error that the pins alone could not prove. The search drops plans that do not fit without
-// asking how close they come, so this bisects for the least extra memory with which one does.
-func (m *model) leastShortfall(ctx context.Context, err error, steps int64) error {
-	const rounds = 24
-	short, ok := errors.AsType[*MemoryError](err)
-	if !ok || short.Certain || !errors.Is(err, ErrImpossible) {
-		return err
-	}
-	roomier, device := *m, m.deviceIndex[short.Device]
-	roomier.limit = slices.Clone(m.limit)
-	var tooLittle int64
-	for round := 0; round < rounds && short.Shortfall-tooLittle > 1 && ctx.Err() == nil; round++ {
-		extra := tooLittle + (short.Shortfall-tooLittle)/2
-		roomier.limit[device] = short.Limit + extra
-		if _, err := roomier.search(ctx, m.legal, 1, steps/rounds); err == nil {
-			short.Shortfall = extra
-		} else {
-			tooLittle = extra
-		}
-	}
-	return short
 }

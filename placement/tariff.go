@@ -12,8 +12,8 @@ const (
 	roundingGuard = 1e-13
 )
 
-// prices are the weights of some rules, spread over the nodes and edges that they concern. All are in units.
-type prices struct {
+// A tariff is the prices of some rules, spread over the nodes and edges that they concern. All are in units.
+type tariff struct {
 	rules   []*rule
 	weights []float64 // the toll of one entry, the rent of one byte or the fee of one value
 
@@ -31,9 +31,9 @@ type tolls struct {
 	left        int64 // of the region cost; rounding must not lift the shares of a zone above the whole
 }
 
-func (r *relaxation) newPrices() *prices {
+func (r *relaxation) newTariff() *tariff {
 	slots := r.nodes * r.devices
-	p := &prices{
+	p := &tariff{
 		resident: make([]float64, r.devices), running: make([]float64, slots),
 		bridging: make([]int64, slots), fees: make([]int64, len(r.values)*r.devices),
 	}
@@ -44,7 +44,7 @@ func (r *relaxation) newPrices() *prices {
 }
 
 // set replaces the prices. The weight of a path is its share of the region cost; the others are in nanoseconds.
-func (p *prices) set(r *relaxation, rules []*rule, weights []float64) {
+func (p *tariff) set(r *relaxation, rules []*rule, weights []float64) {
 	for zone := range p.tolls {
 		t := &p.tolls[zone]
 		clear(t.start)
@@ -71,7 +71,7 @@ func (p *prices) set(r *relaxation, rules []*rule, weights []float64) {
 	}
 }
 
-func (p *prices) addToll(r *relaxation, path *rule, share float64) float64 {
+func (p *tariff) addToll(r *relaxation, path *rule, share float64) float64 {
 	t := &p.tolls[path.zone]
 	toll := min(t.left, int64(math.Round(min(share, 1)*float64(r.units(r.regionOf(path.zone))))))
 	t.left -= toll
@@ -82,7 +82,7 @@ func (p *prices) addToll(r *relaxation, path *rule, share float64) float64 {
 	return float64(toll)
 }
 
-func (p *prices) addRent(r *relaxation, u *rule, ns float64) float64 {
+func (p *tariff) addRent(r *relaxation, u *rule, ns float64) float64 {
 	price := max(0, min(math.Ldexp(ns, r.shift), math.Ldexp(r.highestRent(), r.shift)-p.resident[u.device]))
 	p.resident[u.device] += price
 	for _, node := range u.nodes {
@@ -97,7 +97,7 @@ func (p *prices) addRent(r *relaxation, u *rule, ns float64) float64 {
 	return price
 }
 
-func (p *prices) addFee(r *relaxation, quota *rule, ns float64) float64 {
+func (p *tariff) addFee(r *relaxation, quota *rule, ns float64) float64 {
 	fee := int64(math.Ldexp(min(ns, r.highestFees()/float64(len(quota.values))), r.shift))
 	for _, id := range quota.values {
 		p.fees[r.slot(id, quota.device)] += quota.sign * fee
@@ -119,7 +119,7 @@ func (m *model) highestRent() float64 {
 func (m *model) highestFees() float64 { return priceCeiling * float64(m.worst+1) / mostQuotas }
 
 // paidBy is what a column pays in prices, less refunds.
-func (p *prices) paidBy(r *relaxation, c *column) int64 {
+func (p *tariff) paidBy(r *relaxation, c *column) int64 {
 	paid := -p.refund
 	for i, u := range p.rules {
 		paid += int64(p.weights[i] * r.usage(u, c))

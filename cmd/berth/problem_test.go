@@ -1,0 +1,63 @@
+package main
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/placement"
+)
+
+const (
+	storedProblem = "../../placement/testdata/problem-1.json"
+	storedPlan    = "../../placement/testdata/plan-1.json"
+	allOnHost     = `{"format": "berth.plan/1", "state": {"past": "cpu"},
+		"regions": [{"device": "cpu", "nodes": ["attend", "décode", "pick"]}]}`
+)
+
+func TestAnyPlanIsPricedAgainstAProblem(t *testing.T) {
+	mine := saveText(t, "mine.json", allOnHost)
+	priced := berthJSON[placement.Plan](t, "plan", storedProblem, "--plan", mine)
+	assert.EqualValues(t, 1000*(900_000+800_000+9000), priced.Total)
+	assert.Equal(t, priced.Total, *priced.Baselines.HostOnly)
+	assert.Contains(t, berth(t, "explain", storedProblem, "attend", "--plan", mine), "a cheaper plan has it elsewhere")
+
+	var stdout, stderr strings.Builder
+	args := []string{"plan", storedProblem, "--plan", storedPlan, "--memory", "gpu0=6MB"}
+	assert.Equal(t, 1, execute(t.Context(), args, &stdout, &stderr))
+	assert.Contains(t, stderr.String(), "on gpu0, which has 6000000")
+}
+
+func TestPreviousPlanIsKeptUnlessClearlyBeaten(t *testing.T) {
+	replan := func(runs string) placement.Plan {
+		return berthJSON[placement.Plan](t, "plan", storedProblem, "--previous", storedPlan, "--memory", "gpu0=1GB", "--runs", runs)
+	}
+	assert.NotEmpty(t, replan("1").Streamed, "one run copies the weights once either way")
+	assert.Empty(t, replan("2").Streamed)
+
+	saved := filepath.Join(t.TempDir(), "plan.json")
+	model := []string{"plan", ranker, "--machine", "t4", "--dim", "batch=4096", "--save", saved}
+	berth(t, append(model, "--pin", "*=cpu")...)
+	replaced := berthJSON[placement.Plan](t, append(model, "--previous", saved)...)
+	assert.Equal(t, "gpu0", replaced.Assignment()["layer2"])
+}
+
+func TestBestListsDistinctPlansInOrder(t *testing.T) {
+	plans := berthJSON[struct{ Plans []placement.Plan }](t, "plan", storedProblem, "--best", "3").Plans
+	require.Len(t, plans, 3)
+	assert.True(t, plans[0].Optimal)
+	assert.IsIncreasing(t, []int64{plans[0].Total, plans[1].Total, plans[2].Total})
+	assert.Regexp(t, `\n2 .* \+.* décode\n`, berth(t, "plan", storedProblem, "--best", "3"))
+}
+
+func TestStepsBoundTheSearch(t *testing.T) {
+	assert.False(t, berthJSON[placement.Plan](t, "plan", storedProblem, "--steps", "1").Optimal)
+}
+
+func TestPaybackSaysWhenTheHostIsNoOption(t *testing.T) {
+	assert.Contains(t, berth(t, "explain", storedProblem, "--pin", "attend=gpu0"), "attend may not run on cpu")
+	assert.Contains(t, berth(t, "explain", storedProblem, "--memory", "gpu0=0"), "No accelerator pays back")
+}
