@@ -3,6 +3,7 @@ package cpu
 import (
 	"math"
 
+	"github.com/berth/berth/internal/simd"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -48,6 +49,7 @@ type windows struct {
 	kind        core.PoolKind // without weights
 	down, along slide
 	stretches   []stretch
+	strip       func(*simd.Window) // if there is one for these windows
 }
 
 func (b *builder) depthwise(op core.Conv) {
@@ -91,7 +93,9 @@ func (b *builder) slideWindows(w core.Window, kernel ir.Shape, k *windows) {
 	if len(kernel) == 2 {
 		k.down = along(0)
 	}
-	k.stretches = k.along.stretches()
+	if k.stretches = k.along.stretches(); k.weights != nil && k.along.dilation == 1 && k.along.out > 2 {
+		k.strip = b.Strip(k.along.taps, k.along.stride)
+	}
 	b.emit(job{k, out[0] * k.down.out, out.Len() * (kernel.Len() + 2) / b.Lanes})
 }
 
@@ -104,6 +108,30 @@ func (k *windows) do(w *worker, line int) {
 	args.Channels, args.TapRows, args.WeightRowStride = channels, endRow-firstRow, k.along.taps*channels
 	args.PixelStride, args.ColumnStride = k.along.stride*channels, k.along.dilation*channels
 	args.RowStride = k.down.dilation * k.along.in * channels
+	if k.strip != nil && args.TapRows > 0 {
+		k.doStrips(w, line, row, firstRow)
+	} else {
+		k.doStretches(w, line, row, firstRow)
+	}
+	k.finish(w, line*k.along.out, 0, extent{k.along.out, channels})
+}
+
+// doStrips and doStretches compute a line, whose windows' first row of taps inside the image is on the given row.
+func (k *windows) doStrips(w *worker, line, row, firstRow int) {
+	args, s := &w.window, &k.along
+	args.In, args.Weights = &k.in.floats()[0], &k.weights.floats()[firstRow*args.WeightRowStride]
+	k.arm(&args.Finish, line*s.out, 0)
+	out := k.out.floats()[line*s.out*k.columns:]
+	for first := 0; first < s.out; first += simd.StripPixels {
+		column := first*s.stride - s.before
+		args.Out, args.Pixels, args.Offset = &out[first*k.columns], min(simd.StripPixels, s.out-first), (row*s.in+column)*k.columns
+		args.ColumnMask = insideMask(column, (args.Pixels-1)*s.stride+s.taps, s.in)
+		k.strip(args)
+	}
+}
+
+func (k *windows) doStretches(w *worker, line, row, firstRow int) {
+	args, channels := &w.window, k.columns
 	for _, s := range k.stretches {
 		k.arm(&args.Finish, line*k.along.out+s.position, 0)
 		if args.Pixels, args.TapColumns = s.count, s.taps; s.taps == 0 || args.TapRows == 0 {
@@ -122,11 +150,10 @@ func (k *windows) do(w *worker, line int) {
 			args.Scale = 1 / float32(args.TapRows*s.taps)
 			w.WindowSum(args)
 		default:
-			args.Scale = 1 / float32(k.down.paddedTapsAt(y)*s.paddedTaps)
+			args.Scale = 1 / float32(k.down.paddedTapsAt(line%k.down.out)*s.paddedTaps)
 			w.WindowSum(args)
 		}
 	}
-	k.finish(w, line*k.along.out, 0, extent{k.along.out, channels})
 }
 
 // doEmpty gives the results of windows that lie wholly on the padding.

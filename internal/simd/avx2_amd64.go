@@ -63,6 +63,12 @@ func avx2() *Kernels {
 	k.Depthwise = avx2Depthwise
 	k.WindowSum = avx2WindowSum
 	k.WindowMax = avx2WindowMax
+	k.strips[0][0] = avx2Strip3By1
+	k.strips[0][1] = avx2Strip3By2
+	k.strips[1][0] = avx2Strip5By1
+	k.strips[1][1] = avx2Strip5By2
+	k.strips[2][0] = avx2Strip7By1
+	k.strips[2][1] = avx2Strip7By2
 	k.WinogradIn[0] = avx2WinogradIn2
 	k.WinogradOut[0] = avx2WinogradOut2
 	k.WinogradIn[1] = avx2WinogradIn4
@@ -126,6 +132,12 @@ func avx2Transpose(args *Rows)
 func avx2Depthwise(args *Window)
 func avx2WindowSum(args *Window)
 func avx2WindowMax(args *Window)
+func avx2Strip3By1(args *Window)
+func avx2Strip3By2(args *Window)
+func avx2Strip5By1(args *Window)
+func avx2Strip5By2(args *Window)
+func avx2Strip7By1(args *Window)
+func avx2Strip7By2(args *Window)
 func avx2WinogradIn2(args *Winograd)
 func avx2WinogradOut2(args *Winograd)
 func avx2WinogradIn4(args *Winograd)

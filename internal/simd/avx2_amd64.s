@@ -9885,7 +9885,7 @@ skip15:
 	JLE  pixels2
 
 skip1:
-	LEAQ 3(CX), DX
+	LEAQ 2(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JGT  skip20
 
@@ -9900,8 +9900,6 @@ channels23:
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -9919,14 +9917,12 @@ tapRow24:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap25:
-	VMOVUPS     (R10), Y6
-	VFMADD231PS (R9), Y6, Y0
-	VFMADD231PS (R9)(DI*1), Y6, Y2
-	VFMADD231PS (R9)(DI*2), Y6, Y4
-	VMOVUPS     32(R10), Y6
-	VFMADD231PS 32(R9), Y6, Y1
-	VFMADD231PS 32(R9)(DI*1), Y6, Y3
-	VFMADD231PS 32(R9)(DI*2), Y6, Y5
+	VMOVUPS     (R10), Y4
+	VFMADD231PS (R9), Y4, Y0
+	VFMADD231PS (R9)(DI*1), Y4, Y2
+	VMOVUPS     32(R10), Y4
+	VFMADD231PS 32(R9), Y4, Y1
+	VFMADD231PS 32(R9)(DI*1), Y4, Y3
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -9945,32 +9941,26 @@ tap25:
 	JEQ         skip26
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Y6
-	VADDPS      Y6, Y0, Y0
-	VADDPS      Y6, Y2, Y2
-	VADDPS      Y6, Y4, Y4
-	VMOVUPS     32(SI), Y6
-	VADDPS      Y6, Y1, Y1
-	VADDPS      Y6, Y3, Y3
-	VADDPS      Y6, Y5, Y5
+	VMOVUPS     (SI), Y4
+	VADDPS      Y4, Y0, Y0
+	VADDPS      Y4, Y2, Y2
+	VMOVUPS     32(SI), Y4
+	VADDPS      Y4, Y1, Y1
+	VADDPS      Y4, Y3, Y3
 
 skip26:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip27
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y6
-	VMAXPS       Y0, Y6, Y0
-	VMAXPS       Y1, Y6, Y1
-	VMAXPS       Y2, Y6, Y2
-	VMAXPS       Y3, Y6, Y3
-	VMAXPS       Y4, Y6, Y4
-	VMAXPS       Y5, Y6, Y5
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y6
-	VMINPS       Y0, Y6, Y0
-	VMINPS       Y1, Y6, Y1
-	VMINPS       Y2, Y6, Y2
-	VMINPS       Y3, Y6, Y3
-	VMINPS       Y4, Y6, Y4
-	VMINPS       Y5, Y6, Y5
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
 
 skip27:
 	MOVQ    CX, SI
@@ -9985,9 +9975,6 @@ skip27:
 	ADDQ    BX, SI
 	VMOVUPS Y2, (SI)
 	VMOVUPS Y3, 32(SI)
-	ADDQ    BX, SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
 	ADDQ    $+16, DX
 	LEAQ    16(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
@@ -10001,7 +9988,6 @@ skip22:
 channels29:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -10019,10 +10005,9 @@ tapRow30:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap31:
-	VMOVUPS     (R10), Y3
-	VFMADD231PS (R9), Y3, Y0
-	VFMADD231PS (R9)(DI*1), Y3, Y1
-	VFMADD231PS (R9)(DI*2), Y3, Y2
+	VMOVUPS     (R10), Y2
+	VFMADD231PS (R9), Y2, Y0
+	VFMADD231PS (R9)(DI*1), Y2, Y1
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -10041,22 +10026,19 @@ tap31:
 	JEQ         skip32
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Y3
-	VADDPS      Y3, Y0, Y0
-	VADDPS      Y3, Y1, Y1
-	VADDPS      Y3, Y2, Y2
+	VMOVUPS     (SI), Y2
+	VADDPS      Y2, Y0, Y0
+	VADDPS      Y2, Y1, Y1
 
 skip32:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip33
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y3
-	VMAXPS       Y0, Y3, Y0
-	VMAXPS       Y1, Y3, Y1
-	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y3
-	VMINPS       Y0, Y3, Y0
-	VMINPS       Y1, Y3, Y1
-	VMINPS       Y2, Y3, Y2
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+	VMINPS       Y1, Y2, Y1
 
 skip33:
 	MOVQ    CX, SI
@@ -10069,8 +10051,6 @@ skip33:
 	SHLQ    $0x02, BX
 	ADDQ    BX, SI
 	VMOVUPS Y1, (SI)
-	ADDQ    BX, SI
-	VMOVUPS Y2, (SI)
 	ADDQ    $+8, DX
 	LEAQ    8(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
@@ -10086,7 +10066,6 @@ skip28:
 	VMOVUPS (SI)(BX*4), Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
 	MOVQ    CX, BX
 	IMULQ   Window_PixelStride+0(AX), BX
 	SHLQ    $0x02, BX
@@ -10104,13 +10083,11 @@ tapRow35:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap36:
-	VMASKMOVPS  (R10), Y0, Y4
-	VMASKMOVPS  (R9), Y0, Y5
-	VFMADD231PS Y5, Y4, Y1
-	VMASKMOVPS  (R9)(DI*1), Y0, Y5
-	VFMADD231PS Y5, Y4, Y2
-	VMASKMOVPS  (R9)(DI*2), Y0, Y5
-	VFMADD231PS Y5, Y4, Y3
+	VMASKMOVPS  (R10), Y0, Y3
+	VMASKMOVPS  (R9), Y0, Y4
+	VFMADD231PS Y4, Y3, Y1
+	VMASKMOVPS  (R9)(DI*1), Y0, Y4
+	VFMADD231PS Y4, Y3, Y2
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -10128,22 +10105,19 @@ tap36:
 	JEQ         skip37
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
-	VMASKMOVPS  (BX), Y0, Y4
-	VADDPS      Y4, Y1, Y1
-	VADDPS      Y4, Y2, Y2
-	VADDPS      Y4, Y3, Y3
+	VMASKMOVPS  (BX), Y0, Y3
+	VADDPS      Y3, Y1, Y1
+	VADDPS      Y3, Y2, Y2
 
 skip37:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip38
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y2, Y4, Y2
-	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
-	VMINPS       Y1, Y4, Y1
-	VMINPS       Y2, Y4, Y2
-	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y3
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y3
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y2, Y3, Y2
 
 skip38:
 	MOVQ       CX, BX
@@ -10156,35 +10130,27 @@ skip38:
 	SHLQ       $0x02, DX
 	ADDQ       DX, BX
 	VMASKMOVPS Y2, Y0, (BX)
-	ADDQ       DX, BX
-	VMASKMOVPS Y3, Y0, (BX)
 
 skip34:
-	ADDQ $+3, CX
-	LEAQ 3(CX), DX
+	ADDQ $+2, CX
+	LEAQ 2(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JLE  pixels21
 
 skip20:
-	LEAQ 2(CX), DX
+	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JGT  skip39
 
 pixels40:
 	XORQ DX, DX
-	LEAQ 32(DX), BX
+	LEAQ 16(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
 	JGT  skip41
 
 channels42:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -10194,593 +10160,14 @@ channels42:
 	LEAQ   (SI)(DX*4), SI
 	MOVQ   Window_PixelStride+0(AX), DI
 	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
+	MOVQ   Window_TapRows+0(AX), DI
 
 tapRow43:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
 
 tap44:
-	VMOVUPS     (R10), Y8
-	VFMADD231PS (R9), Y8, Y0
-	VFMADD231PS (R9)(DI*1), Y8, Y4
-	VMOVUPS     32(R10), Y8
-	VFMADD231PS 32(R9), Y8, Y1
-	VFMADD231PS 32(R9)(DI*1), Y8, Y5
-	VMOVUPS     64(R10), Y8
-	VFMADD231PS 64(R9), Y8, Y2
-	VFMADD231PS 64(R9)(DI*1), Y8, Y6
-	VMOVUPS     96(R10), Y8
-	VFMADD231PS 96(R9), Y8, Y3
-	VFMADD231PS 96(R9)(DI*1), Y8, Y7
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap44
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow43
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip45
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y8
-	VADDPS      Y8, Y0, Y0
-	VADDPS      Y8, Y4, Y4
-	VMOVUPS     32(SI), Y8
-	VADDPS      Y8, Y1, Y1
-	VADDPS      Y8, Y5, Y5
-	VMOVUPS     64(SI), Y8
-	VADDPS      Y8, Y2, Y2
-	VADDPS      Y8, Y6, Y6
-	VMOVUPS     96(SI), Y8
-	VADDPS      Y8, Y3, Y3
-	VADDPS      Y8, Y7, Y7
-
-skip45:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip46
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
-	VMAXPS       Y0, Y8, Y0
-	VMAXPS       Y1, Y8, Y1
-	VMAXPS       Y2, Y8, Y2
-	VMAXPS       Y3, Y8, Y3
-	VMAXPS       Y4, Y8, Y4
-	VMAXPS       Y5, Y8, Y5
-	VMAXPS       Y6, Y8, Y6
-	VMAXPS       Y7, Y8, Y7
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
-	VMINPS       Y0, Y8, Y0
-	VMINPS       Y1, Y8, Y1
-	VMINPS       Y2, Y8, Y2
-	VMINPS       Y3, Y8, Y3
-	VMINPS       Y4, Y8, Y4
-	VMINPS       Y5, Y8, Y5
-	VMINPS       Y6, Y8, Y6
-	VMINPS       Y7, Y8, Y7
-
-skip46:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	VMOVUPS Y3, 96(SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Y4, (SI)
-	VMOVUPS Y5, 32(SI)
-	VMOVUPS Y6, 64(SI)
-	VMOVUPS Y7, 96(SI)
-	ADDQ    $+32, DX
-	LEAQ    32(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels42
-
-skip41:
-	LEAQ 16(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip47
-
-channels48:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
-
-tapRow49:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap50:
-	VMOVUPS     (R10), Y4
-	VFMADD231PS (R9), Y4, Y0
-	VFMADD231PS (R9)(DI*1), Y4, Y2
-	VMOVUPS     32(R10), Y4
-	VFMADD231PS 32(R9), Y4, Y1
-	VFMADD231PS 32(R9)(DI*1), Y4, Y3
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap50
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow49
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip51
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y4
-	VADDPS      Y4, Y0, Y0
-	VADDPS      Y4, Y2, Y2
-	VMOVUPS     32(SI), Y4
-	VADDPS      Y4, Y1, Y1
-	VADDPS      Y4, Y3, Y3
-
-skip51:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip52
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
-	VMAXPS       Y0, Y4, Y0
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y2, Y4, Y2
-	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
-	VMINPS       Y0, Y4, Y0
-	VMINPS       Y1, Y4, Y1
-	VMINPS       Y2, Y4, Y2
-	VMINPS       Y3, Y4, Y3
-
-skip52:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Y2, (SI)
-	VMOVUPS Y3, 32(SI)
-	ADDQ    $+16, DX
-	LEAQ    16(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels48
-
-skip47:
-	LEAQ 8(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip53
-
-channels54:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
-
-tapRow55:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap56:
-	VMOVUPS     (R10), Y2
-	VFMADD231PS (R9), Y2, Y0
-	VFMADD231PS (R9)(DI*1), Y2, Y1
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap56
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow55
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip57
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y2
-	VADDPS      Y2, Y0, Y0
-	VADDPS      Y2, Y1, Y1
-
-skip57:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip58
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
-	VMAXPS       Y0, Y2, Y0
-	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
-	VMINPS       Y0, Y2, Y0
-	VMINPS       Y1, Y2, Y1
-
-skip58:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Y1, (SI)
-	ADDQ    $+8, DX
-	LEAQ    8(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels54
-
-skip53:
-	CMPQ    DX, Window_Channels+0(AX)
-	JGE     skip59
-	MOVQ    Window_Channels+0(AX), BX
-	NEGQ    BX
-	ANDQ    $+7, BX
-	LEAQ    lanes<>+0(SB), SI
-	VMOVUPS (SI)(BX*4), Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	MOVQ    CX, BX
-	IMULQ   Window_PixelStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    Window_In+0(AX), BX
-	MOVQ    Window_Weights+0(AX), SI
-	LEAQ    (BX)(DX*4), BX
-	LEAQ    (SI)(DX*4), SI
-	MOVQ    Window_PixelStride+0(AX), DI
-	SHLQ    $0x02, DI
-	MOVQ    Window_TapRows+0(AX), R8
-
-tapRow60:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap61:
-	VMASKMOVPS  (R10), Y0, Y3
-	VMASKMOVPS  (R9), Y0, Y4
-	VFMADD231PS Y4, Y3, Y1
-	VMASKMOVPS  (R9)(DI*1), Y0, Y4
-	VFMADD231PS Y4, Y3, Y2
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap61
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow60
-	SHLQ        $0x02, DX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip62
-	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
-	ADDQ        DX, BX
-	VMASKMOVPS  (BX), Y0, Y3
-	VADDPS      Y3, Y1, Y1
-	VADDPS      Y3, Y2, Y2
-
-skip62:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip63
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y3
-	VMAXPS       Y1, Y3, Y1
-	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y3
-	VMINPS       Y1, Y3, Y1
-	VMINPS       Y2, Y3, Y2
-
-skip63:
-	MOVQ       CX, BX
-	IMULQ      Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ       $0x02, BX
-	ADDQ       Window_Finish+Finish_Out+0(AX), BX
-	ADDQ       DX, BX
-	VMASKMOVPS Y1, Y0, (BX)
-	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
-	SHLQ       $0x02, DX
-	ADDQ       DX, BX
-	VMASKMOVPS Y2, Y0, (BX)
-
-skip59:
-	ADDQ $+2, CX
-	LEAQ 2(CX), DX
-	CMPQ DX, Window_Pixels+0(AX)
-	JLE  pixels40
-
-skip39:
-	LEAQ 1(CX), DX
-	CMPQ DX, Window_Pixels+0(AX)
-	JGT  skip64
-
-pixels65:
-	XORQ DX, DX
-	LEAQ 64(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip66
-
-channels67:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow68:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap69:
-	VMOVUPS     (R9), Y8
-	VFMADD231PS (R8), Y8, Y0
-	VMOVUPS     32(R9), Y8
-	VFMADD231PS 32(R8), Y8, Y1
-	VMOVUPS     64(R9), Y8
-	VFMADD231PS 64(R8), Y8, Y2
-	VMOVUPS     96(R9), Y8
-	VFMADD231PS 96(R8), Y8, Y3
-	VMOVUPS     128(R9), Y8
-	VFMADD231PS 128(R8), Y8, Y4
-	VMOVUPS     160(R9), Y8
-	VFMADD231PS 160(R8), Y8, Y5
-	VMOVUPS     192(R9), Y8
-	VFMADD231PS 192(R8), Y8, Y6
-	VMOVUPS     224(R9), Y8
-	VFMADD231PS 224(R8), Y8, Y7
-	MOVQ        Window_ColumnStride+0(AX), R11
-	LEAQ        (R8)(R11*4), R8
-	MOVQ        Window_Channels+0(AX), R11
-	LEAQ        (R9)(R11*4), R9
-	DECQ        R10
-	JNE         tap69
-	MOVQ        Window_RowStride+0(AX), R8
-	LEAQ        (BX)(R8*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R8
-	LEAQ        (SI)(R8*4), SI
-	DECQ        DI
-	JNE         tapRow68
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip70
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y8
-	VADDPS      Y8, Y0, Y0
-	VMOVUPS     32(SI), Y8
-	VADDPS      Y8, Y1, Y1
-	VMOVUPS     64(SI), Y8
-	VADDPS      Y8, Y2, Y2
-	VMOVUPS     96(SI), Y8
-	VADDPS      Y8, Y3, Y3
-	VMOVUPS     128(SI), Y8
-	VADDPS      Y8, Y4, Y4
-	VMOVUPS     160(SI), Y8
-	VADDPS      Y8, Y5, Y5
-	VMOVUPS     192(SI), Y8
-	VADDPS      Y8, Y6, Y6
-	VMOVUPS     224(SI), Y8
-	VADDPS      Y8, Y7, Y7
-
-skip70:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip71
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
-	VMAXPS       Y0, Y8, Y0
-	VMAXPS       Y1, Y8, Y1
-	VMAXPS       Y2, Y8, Y2
-	VMAXPS       Y3, Y8, Y3
-	VMAXPS       Y4, Y8, Y4
-	VMAXPS       Y5, Y8, Y5
-	VMAXPS       Y6, Y8, Y6
-	VMAXPS       Y7, Y8, Y7
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
-	VMINPS       Y0, Y8, Y0
-	VMINPS       Y1, Y8, Y1
-	VMINPS       Y2, Y8, Y2
-	VMINPS       Y3, Y8, Y3
-	VMINPS       Y4, Y8, Y4
-	VMINPS       Y5, Y8, Y5
-	VMINPS       Y6, Y8, Y6
-	VMINPS       Y7, Y8, Y7
-
-skip71:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	VMOVUPS Y3, 96(SI)
-	VMOVUPS Y4, 128(SI)
-	VMOVUPS Y5, 160(SI)
-	VMOVUPS Y6, 192(SI)
-	VMOVUPS Y7, 224(SI)
-	ADDQ    $+64, DX
-	LEAQ    64(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels67
-
-skip66:
-	LEAQ 32(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip72
-
-channels73:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow74:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap75:
-	VMOVUPS     (R9), Y4
-	VFMADD231PS (R8), Y4, Y0
-	VMOVUPS     32(R9), Y4
-	VFMADD231PS 32(R8), Y4, Y1
-	VMOVUPS     64(R9), Y4
-	VFMADD231PS 64(R8), Y4, Y2
-	VMOVUPS     96(R9), Y4
-	VFMADD231PS 96(R8), Y4, Y3
-	MOVQ        Window_ColumnStride+0(AX), R11
-	LEAQ        (R8)(R11*4), R8
-	MOVQ        Window_Channels+0(AX), R11
-	LEAQ        (R9)(R11*4), R9
-	DECQ        R10
-	JNE         tap75
-	MOVQ        Window_RowStride+0(AX), R8
-	LEAQ        (BX)(R8*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R8
-	LEAQ        (SI)(R8*4), SI
-	DECQ        DI
-	JNE         tapRow74
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip76
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Y4
-	VADDPS      Y4, Y0, Y0
-	VMOVUPS     32(SI), Y4
-	VADDPS      Y4, Y1, Y1
-	VMOVUPS     64(SI), Y4
-	VADDPS      Y4, Y2, Y2
-	VMOVUPS     96(SI), Y4
-	VADDPS      Y4, Y3, Y3
-
-skip76:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip77
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y4
-	VMAXPS       Y0, Y4, Y0
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y2, Y4, Y2
-	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y4
-	VMINPS       Y0, Y4, Y0
-	VMINPS       Y1, Y4, Y1
-	VMINPS       Y2, Y4, Y2
-	VMINPS       Y3, Y4, Y3
-
-skip77:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Y0, (SI)
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 64(SI)
-	VMOVUPS Y3, 96(SI)
-	ADDQ    $+32, DX
-	LEAQ    32(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels73
-
-skip72:
-	LEAQ 16(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip78
-
-channels79:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow80:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap81:
 	VMOVUPS     (R9), Y2
 	VFMADD231PS (R8), Y2, Y0
 	VMOVUPS     32(R9), Y2
@@ -10790,17 +10177,17 @@ tap81:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap81
+	JNE         tap44
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow80
+	JNE         tapRow43
 	MOVQ        DX, BX
 	SHLQ        $0x02, BX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip82
+	JEQ         skip45
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
 	VMOVUPS     (SI), Y2
@@ -10808,9 +10195,9 @@ tap81:
 	VMOVUPS     32(SI), Y2
 	VADDPS      Y2, Y1, Y1
 
-skip82:
+skip45:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip83
+	JEQ          skip46
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
 	VMAXPS       Y0, Y2, Y0
 	VMAXPS       Y1, Y2, Y1
@@ -10818,7 +10205,7 @@ skip82:
 	VMINPS       Y0, Y2, Y0
 	VMINPS       Y1, Y2, Y1
 
-skip83:
+skip46:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -10829,14 +10216,14 @@ skip83:
 	ADDQ    $+16, DX
 	LEAQ    16(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels79
+	JLE     channels42
 
-skip78:
+skip41:
 	LEAQ 8(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip84
+	JGT  skip47
 
-channels85:
+channels48:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
@@ -10849,12 +10236,12 @@ channels85:
 	SHLQ   $0x02, DI
 	MOVQ   Window_TapRows+0(AX), DI
 
-tapRow86:
+tapRow49:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap87:
+tap50:
 	VMOVUPS     (R9), Y1
 	VFMADD231PS (R8), Y1, Y0
 	MOVQ        Window_ColumnStride+0(AX), R11
@@ -10862,31 +10249,31 @@ tap87:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap87
+	JNE         tap50
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow86
+	JNE         tapRow49
 	MOVQ        DX, BX
 	SHLQ        $0x02, BX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip88
+	JEQ         skip51
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
 	VMOVUPS     (SI), Y1
 	VADDPS      Y1, Y0, Y0
 
-skip88:
+skip51:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip89
+	JEQ          skip52
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y1
 	VMAXPS       Y0, Y1, Y0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y1
 	VMINPS       Y0, Y1, Y0
 
-skip89:
+skip52:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -10896,11 +10283,11 @@ skip89:
 	ADDQ    $+8, DX
 	LEAQ    8(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels85
+	JLE     channels48
 
-skip84:
+skip47:
 	CMPQ    DX, Window_Channels+0(AX)
-	JGE     skip90
+	JGE     skip53
 	MOVQ    Window_Channels+0(AX), BX
 	NEGQ    BX
 	ANDQ    $+7, BX
@@ -10918,12 +10305,12 @@ skip84:
 	SHLQ    $0x02, DI
 	MOVQ    Window_TapRows+0(AX), DI
 
-tapRow91:
+tapRow54:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap92:
+tap55:
 	VMASKMOVPS  (R9), Y0, Y2
 	VMASKMOVPS  (R8), Y0, Y3
 	VFMADD231PS Y3, Y2, Y1
@@ -10932,30 +10319,30 @@ tap92:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap92
+	JNE         tap55
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow91
+	JNE         tapRow54
 	SHLQ        $0x02, DX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip93
+	JEQ         skip56
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
 	VMASKMOVPS  (BX), Y0, Y2
 	VADDPS      Y2, Y1, Y1
 
-skip93:
+skip56:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip94
+	JEQ          skip57
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y2
 	VMINPS       Y1, Y2, Y1
 
-skip94:
+skip57:
 	MOVQ       CX, BX
 	IMULQ      Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ       $0x02, BX
@@ -10963,13 +10350,13 @@ skip94:
 	ADDQ       DX, BX
 	VMASKMOVPS Y1, Y0, (BX)
 
-skip90:
+skip53:
 	ADDQ $+1, CX
 	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
-	JLE  pixels65
+	JLE  pixels40
 
-skip64:
+skip39:
 	VZEROUPPER
 	RET
 
@@ -11707,6 +11094,2784 @@ skip24:
 	JLE  pixels15
 
 skip14:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip3By1(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y8, Y11, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y9, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y9, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y9, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y9, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y9, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y10, Y8, Y7
+
+skip12:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip13:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip14:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done15:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip16
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow17:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip18
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y8, Y11, Y1
+
+skip18:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip19
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+skip19:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip20
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y9, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+skip20:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip21
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y9, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+skip21:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip22
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y9, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip23
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y9, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip24
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y9, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip25
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip26
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y10, Y8, Y7
+
+skip26:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow17
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip27
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip27:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip28
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip28:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done29
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done29:
+skip16:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip3By2(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y8, Y11, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y2
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y3
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y4
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y5
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y9, Y11, Y6
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Y11
+	VFMADD231PS Y10, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y9, Y8, Y7
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y10, Y8, Y7
+
+skip18:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip19
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip19:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip20
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip20:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done21:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip22
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow23:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip24
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y8, Y11, Y1
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip25
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y1
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip26
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y1
+	VFMADD231PS Y8, Y11, Y2
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip27
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y2
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip28
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y2
+	VFMADD231PS Y8, Y11, Y3
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip29
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y3
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip30
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y3
+	VFMADD231PS Y8, Y11, Y4
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip31
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y4
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip32
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y4
+	VFMADD231PS Y8, Y11, Y5
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip33
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y5
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip34
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y5
+	VFMADD231PS Y8, Y11, Y6
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip35
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y9, Y11, Y6
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip36
+	VMASKMOVPS  (R10), Y0, Y11
+	VFMADD231PS Y10, Y11, Y6
+	VFMADD231PS Y8, Y11, Y7
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip37
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y9, Y8, Y7
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip38
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y10, Y8, Y7
+
+skip38:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow23
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip39
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip39:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip40
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip40:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done41
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done41:
+skip22:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip5By1(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y12
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y8, Y13, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y9, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y4
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y7
+
+skip14:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip15
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip15:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip16
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip16:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done17:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip18
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow19:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y11
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y12
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip20
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y8, Y13, Y1
+
+skip20:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip21
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y9, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+
+skip21:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip22
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip23
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip24
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip25
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip26
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip27
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y4
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip28
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip29
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip30
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y7
+
+skip30:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow19
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip31
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip31:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip32
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip32:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done33
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done33:
+skip18:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip5By2(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y12
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y8, Y13, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y9, Y13, Y1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y11, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Y13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip18:
+	ADDQ        CX, R11
+	TESTQ       $+32768, BX
+	JEQ         skip19
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y11, Y8, Y7
+
+skip19:
+	ADDQ        CX, R11
+	TESTQ       $+65536, BX
+	JEQ         skip20
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y12, Y8, Y7
+
+skip20:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip21
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip21:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip22
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip22:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done23:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip24
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow25:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y11
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y12
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip26
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y8, Y13, Y1
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip27
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y9, Y13, Y1
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip28
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y10, Y13, Y1
+	VFMADD231PS Y8, Y13, Y2
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip29
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y1
+	VFMADD231PS Y9, Y13, Y2
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip30
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y1
+	VFMADD231PS Y10, Y13, Y2
+	VFMADD231PS Y8, Y13, Y3
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip31
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y2
+	VFMADD231PS Y9, Y13, Y3
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip32
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y2
+	VFMADD231PS Y10, Y13, Y3
+	VFMADD231PS Y8, Y13, Y4
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip33
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y3
+	VFMADD231PS Y9, Y13, Y4
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip34
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y3
+	VFMADD231PS Y10, Y13, Y4
+	VFMADD231PS Y8, Y13, Y5
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip35
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y4
+	VFMADD231PS Y9, Y13, Y5
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip36
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y4
+	VFMADD231PS Y10, Y13, Y5
+	VFMADD231PS Y8, Y13, Y6
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip37
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y11, Y13, Y5
+	VFMADD231PS Y9, Y13, Y6
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip38
+	VMASKMOVPS  (R10), Y0, Y13
+	VFMADD231PS Y12, Y13, Y5
+	VFMADD231PS Y10, Y13, Y6
+	VFMADD231PS Y8, Y13, Y7
+
+skip38:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip39
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip39:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip40
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip40:
+	ADDQ        CX, R10
+	TESTQ       $+32768, BX
+	JEQ         skip41
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y11, Y8, Y7
+
+skip41:
+	ADDQ        CX, R10
+	TESTQ       $+65536, BX
+	JEQ         skip42
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y12, Y8, Y7
+
+skip42:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow25
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip43
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip43:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip44
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip44:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done45
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done45:
+skip24:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip7By1(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y12
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y13
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y14
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y8, Y15, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y9, Y15, Y1
+	VFMADD231PS Y8, Y15, Y2
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y10, Y15, Y1
+	VFMADD231PS Y9, Y15, Y2
+	VFMADD231PS Y8, Y15, Y3
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y11, Y15, Y1
+	VFMADD231PS Y10, Y15, Y2
+	VFMADD231PS Y9, Y15, Y3
+	VFMADD231PS Y8, Y15, Y4
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y11, Y15, Y2
+	VFMADD231PS Y10, Y15, Y3
+	VFMADD231PS Y9, Y15, Y4
+	VFMADD231PS Y8, Y15, Y5
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y13, Y15, Y1
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y11, Y15, Y3
+	VFMADD231PS Y10, Y15, Y4
+	VFMADD231PS Y9, Y15, Y5
+	VFMADD231PS Y8, Y15, Y6
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y14, Y15, Y1
+	VFMADD231PS Y13, Y15, Y2
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y11, Y15, Y4
+	VFMADD231PS Y10, Y15, Y5
+	VFMADD231PS Y9, Y15, Y6
+	VFMADD231PS Y8, Y15, Y7
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y2
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y12, Y8, Y4
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y3
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y12, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y4
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y5
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y12, Y8, Y7
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y6
+	VFMADD231PS Y13, Y8, Y7
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y7
+
+skip16:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip17
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip17:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip18
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip18:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done19:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip20
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow21:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y11
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y12
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y13
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y14
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip22
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y8, Y15, Y1
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip23
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y9, Y15, Y1
+	VFMADD231PS Y8, Y15, Y2
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip24
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y10, Y15, Y1
+	VFMADD231PS Y9, Y15, Y2
+	VFMADD231PS Y8, Y15, Y3
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip25
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y11, Y15, Y1
+	VFMADD231PS Y10, Y15, Y2
+	VFMADD231PS Y9, Y15, Y3
+	VFMADD231PS Y8, Y15, Y4
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip26
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y11, Y15, Y2
+	VFMADD231PS Y10, Y15, Y3
+	VFMADD231PS Y9, Y15, Y4
+	VFMADD231PS Y8, Y15, Y5
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip27
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y13, Y15, Y1
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y11, Y15, Y3
+	VFMADD231PS Y10, Y15, Y4
+	VFMADD231PS Y9, Y15, Y5
+	VFMADD231PS Y8, Y15, Y6
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip28
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y14, Y15, Y1
+	VFMADD231PS Y13, Y15, Y2
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y11, Y15, Y4
+	VFMADD231PS Y10, Y15, Y5
+	VFMADD231PS Y9, Y15, Y6
+	VFMADD231PS Y8, Y15, Y7
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip29
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y2
+	VFMADD231PS Y13, Y8, Y3
+	VFMADD231PS Y12, Y8, Y4
+	VFMADD231PS Y11, Y8, Y5
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip30
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y3
+	VFMADD231PS Y13, Y8, Y4
+	VFMADD231PS Y12, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip31
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y4
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip32
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y5
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y12, Y8, Y7
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip33
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y6
+	VFMADD231PS Y13, Y8, Y7
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip34
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y7
+
+skip34:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow21
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip35
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip35:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip36
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip36:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done37
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done37:
+skip20:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, FMA3
+TEXT ·avx2Strip7By2(SB), $0-8
+	MOVQ    args+0(FP), AX
+	MOVQ    Window_Channels+0(AX), CX
+	NEGQ    CX
+	ANDQ    $+7, CX
+	LEAQ    lanes<>+0(SB), DX
+	VMOVUPS (DX)(CX*4), Y0
+	MOVQ    Window_ColumnStride+0(AX), CX
+	SHLQ    $0x02, CX
+	MOVQ    Window_Channels+0(AX), DX
+	SHLQ    $0x02, DX
+	MOVQ    Window_ColumnMask+0(AX), BX
+	XORQ    SI, SI
+	MOVQ    Window_Channels+0(AX), DI
+	SHLQ    $0x02, DI
+	LEAQ    32(SI), R8
+	CMPQ    R8, DI
+	JGT     skip1
+
+vectors2:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Y8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y12
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y13
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Y14
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y8, Y15, Y1
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y9, Y15, Y1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y10, Y15, Y1
+	VFMADD231PS Y8, Y15, Y2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y11, Y15, Y1
+	VFMADD231PS Y9, Y15, Y2
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y10, Y15, Y2
+	VFMADD231PS Y8, Y15, Y3
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y13, Y15, Y1
+	VFMADD231PS Y11, Y15, Y2
+	VFMADD231PS Y9, Y15, Y3
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y14, Y15, Y1
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y10, Y15, Y3
+	VFMADD231PS Y8, Y15, Y4
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y13, Y15, Y2
+	VFMADD231PS Y11, Y15, Y3
+	VFMADD231PS Y9, Y15, Y4
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y14, Y15, Y2
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y10, Y15, Y4
+	VFMADD231PS Y8, Y15, Y5
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y13, Y15, Y3
+	VFMADD231PS Y11, Y15, Y4
+	VFMADD231PS Y9, Y15, Y5
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y14, Y15, Y3
+	VFMADD231PS Y12, Y15, Y4
+	VFMADD231PS Y10, Y15, Y5
+	VFMADD231PS Y8, Y15, Y6
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y13, Y15, Y4
+	VFMADD231PS Y11, Y15, Y5
+	VFMADD231PS Y9, Y15, Y6
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Y15
+	VFMADD231PS Y14, Y15, Y4
+	VFMADD231PS Y12, Y15, Y5
+	VFMADD231PS Y10, Y15, Y6
+	VFMADD231PS Y8, Y15, Y7
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y5
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip18:
+	ADDQ        CX, R11
+	TESTQ       $+32768, BX
+	JEQ         skip19
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip19:
+	ADDQ        CX, R11
+	TESTQ       $+65536, BX
+	JEQ         skip20
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y6
+	VFMADD231PS Y12, Y8, Y7
+
+skip20:
+	ADDQ        CX, R11
+	TESTQ       $+131072, BX
+	JEQ         skip21
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y13, Y8, Y7
+
+skip21:
+	ADDQ        CX, R11
+	TESTQ       $+262144, BX
+	JEQ         skip22
+	VMOVUPS     (R11), Y8
+	VFMADD231PS Y14, Y8, Y7
+
+skip22:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip23
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Y8
+	VADDPS  Y8, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y8, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y8, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y8, Y7, Y7
+
+skip23:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip24
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip24:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Y1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y6, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Y7, (R8)(SI*1)
+
+done25:
+	ADDQ $+32, SI
+	LEAQ 32(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+7, Window_Channels+0(AX)
+	JEQ    skip26
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow27:
+	MOVQ        DI, R10
+	VMASKMOVPS  (R8), Y0, Y8
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y9
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y10
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y11
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y12
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y13
+	ADDQ        DX, R8
+	VMASKMOVPS  (R8), Y0, Y14
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip28
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y8, Y15, Y1
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip29
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y9, Y15, Y1
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip30
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y10, Y15, Y1
+	VFMADD231PS Y8, Y15, Y2
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip31
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y11, Y15, Y1
+	VFMADD231PS Y9, Y15, Y2
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip32
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y10, Y15, Y2
+	VFMADD231PS Y8, Y15, Y3
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip33
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y13, Y15, Y1
+	VFMADD231PS Y11, Y15, Y2
+	VFMADD231PS Y9, Y15, Y3
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip34
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y14, Y15, Y1
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y10, Y15, Y3
+	VFMADD231PS Y8, Y15, Y4
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip35
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y13, Y15, Y2
+	VFMADD231PS Y11, Y15, Y3
+	VFMADD231PS Y9, Y15, Y4
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip36
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y14, Y15, Y2
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y10, Y15, Y4
+	VFMADD231PS Y8, Y15, Y5
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip37
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y13, Y15, Y3
+	VFMADD231PS Y11, Y15, Y4
+	VFMADD231PS Y9, Y15, Y5
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip38
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y14, Y15, Y3
+	VFMADD231PS Y12, Y15, Y4
+	VFMADD231PS Y10, Y15, Y5
+	VFMADD231PS Y8, Y15, Y6
+
+skip38:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip39
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y13, Y15, Y4
+	VFMADD231PS Y11, Y15, Y5
+	VFMADD231PS Y9, Y15, Y6
+
+skip39:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip40
+	VMASKMOVPS  (R10), Y0, Y15
+	VFMADD231PS Y14, Y15, Y4
+	VFMADD231PS Y12, Y15, Y5
+	VFMADD231PS Y10, Y15, Y6
+	VFMADD231PS Y8, Y15, Y7
+
+skip40:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip41
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y13, Y8, Y5
+	VFMADD231PS Y11, Y8, Y6
+	VFMADD231PS Y9, Y8, Y7
+
+skip41:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip42
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y5
+	VFMADD231PS Y12, Y8, Y6
+	VFMADD231PS Y10, Y8, Y7
+
+skip42:
+	ADDQ        CX, R10
+	TESTQ       $+32768, BX
+	JEQ         skip43
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y13, Y8, Y6
+	VFMADD231PS Y11, Y8, Y7
+
+skip43:
+	ADDQ        CX, R10
+	TESTQ       $+65536, BX
+	JEQ         skip44
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y6
+	VFMADD231PS Y12, Y8, Y7
+
+skip44:
+	ADDQ        CX, R10
+	TESTQ       $+131072, BX
+	JEQ         skip45
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y13, Y8, Y7
+
+skip45:
+	ADDQ        CX, R10
+	TESTQ       $+262144, BX
+	JEQ         skip46
+	VMASKMOVPS  (R10), Y0, Y8
+	VFMADD231PS Y14, Y8, Y7
+
+skip46:
+	ADDQ       CX, R10
+	MOVQ       Window_RowStride+0(AX), R10
+	SHLQ       $0x02, R10
+	ADDQ       R10, DI
+	DECQ       R9
+	JNE        tapRow27
+	CMPQ       Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ        skip47
+	MOVQ       Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ       SI, CX
+	VMASKMOVPS (CX), Y0, Y8
+	VADDPS     Y8, Y1, Y1
+	VADDPS     Y8, Y2, Y2
+	VADDPS     Y8, Y3, Y3
+	VADDPS     Y8, Y4, Y4
+	VADDPS     Y8, Y5, Y5
+	VADDPS     Y8, Y6, Y6
+	VADDPS     Y8, Y7, Y7
+
+skip47:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip48
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Y8
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Y8
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip48:
+	MOVQ       Window_Finish+Finish_Out+0(AX), CX
+	MOVQ       Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ       $0x02, DX
+	VMASKMOVPS Y1, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+1
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y2, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+2
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y3, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+3
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y4, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+4
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y5, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+5
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y6, Y0, (CX)(SI*1)
+	CMPQ       Window_Pixels+0(AX), $+6
+	JEQ        done49
+	ADDQ       DX, CX
+	VMASKMOVPS Y7, Y0, (CX)(SI*1)
+
+done49:
+skip26:
 	VZEROUPPER
 	RET
 

@@ -75,6 +75,12 @@ func avx512() *Kernels {
 	k.Depthwise = avx512Depthwise
 	k.WindowSum = avx512WindowSum
 	k.WindowMax = avx512WindowMax
+	k.strips[0][0] = avx512Strip3By1
+	k.strips[0][1] = avx512Strip3By2
+	k.strips[1][0] = avx512Strip5By1
+	k.strips[1][1] = avx512Strip5By2
+	k.strips[2][0] = avx512Strip7By1
+	k.strips[2][1] = avx512Strip7By2
 	k.WinogradIn[0] = avx512WinogradIn2
 	k.WinogradOut[0] = avx512WinogradOut2
 	k.WinogradIn[1] = avx512WinogradIn4
@@ -150,6 +156,12 @@ func avx512Transpose(args *Rows)
 func avx512Depthwise(args *Window)
 func avx512WindowSum(args *Window)
 func avx512WindowMax(args *Window)
+func avx512Strip3By1(args *Window)
+func avx512Strip3By2(args *Window)
+func avx512Strip5By1(args *Window)
+func avx512Strip5By2(args *Window)
+func avx512Strip7By1(args *Window)
+func avx512Strip7By2(args *Window)
 func avx512WinogradIn2(args *Winograd)
 func avx512WinogradOut2(args *Winograd)
 func avx512WinogradIn4(args *Winograd)

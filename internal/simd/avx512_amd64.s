@@ -13215,7 +13215,7 @@ skip21:
 	JLE  pixels2
 
 skip1:
-	LEAQ 3(CX), DX
+	LEAQ 2(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JGT  skip26
 
@@ -13234,10 +13234,6 @@ channels29:
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -13255,22 +13251,18 @@ tapRow30:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap31:
-	VMOVUPS     (R10), Z12
-	VFMADD231PS (R9), Z12, Z0
-	VFMADD231PS (R9)(DI*1), Z12, Z4
-	VFMADD231PS (R9)(DI*2), Z12, Z8
-	VMOVUPS     64(R10), Z12
-	VFMADD231PS 64(R9), Z12, Z1
-	VFMADD231PS 64(R9)(DI*1), Z12, Z5
-	VFMADD231PS 64(R9)(DI*2), Z12, Z9
-	VMOVUPS     128(R10), Z12
-	VFMADD231PS 128(R9), Z12, Z2
-	VFMADD231PS 128(R9)(DI*1), Z12, Z6
-	VFMADD231PS 128(R9)(DI*2), Z12, Z10
-	VMOVUPS     192(R10), Z12
-	VFMADD231PS 192(R9), Z12, Z3
-	VFMADD231PS 192(R9)(DI*1), Z12, Z7
-	VFMADD231PS 192(R9)(DI*2), Z12, Z11
+	VMOVUPS     (R10), Z8
+	VFMADD231PS (R9), Z8, Z0
+	VFMADD231PS (R9)(DI*1), Z8, Z4
+	VMOVUPS     64(R10), Z8
+	VFMADD231PS 64(R9), Z8, Z1
+	VFMADD231PS 64(R9)(DI*1), Z8, Z5
+	VMOVUPS     128(R10), Z8
+	VFMADD231PS 128(R9), Z8, Z2
+	VFMADD231PS 128(R9)(DI*1), Z8, Z6
+	VMOVUPS     192(R10), Z8
+	VFMADD231PS 192(R9), Z8, Z3
+	VFMADD231PS 192(R9)(DI*1), Z8, Z7
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -13289,52 +13281,40 @@ tap31:
 	JEQ         skip32
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z12
-	VADDPS      Z12, Z0, Z0
-	VADDPS      Z12, Z4, Z4
-	VADDPS      Z12, Z8, Z8
-	VMOVUPS     64(SI), Z12
-	VADDPS      Z12, Z1, Z1
-	VADDPS      Z12, Z5, Z5
-	VADDPS      Z12, Z9, Z9
-	VMOVUPS     128(SI), Z12
-	VADDPS      Z12, Z2, Z2
-	VADDPS      Z12, Z6, Z6
-	VADDPS      Z12, Z10, Z10
-	VMOVUPS     192(SI), Z12
-	VADDPS      Z12, Z3, Z3
-	VADDPS      Z12, Z7, Z7
-	VADDPS      Z12, Z11, Z11
+	VMOVUPS     (SI), Z8
+	VADDPS      Z8, Z0, Z0
+	VADDPS      Z8, Z4, Z4
+	VMOVUPS     64(SI), Z8
+	VADDPS      Z8, Z1, Z1
+	VADDPS      Z8, Z5, Z5
+	VMOVUPS     128(SI), Z8
+	VADDPS      Z8, Z2, Z2
+	VADDPS      Z8, Z6, Z6
+	VMOVUPS     192(SI), Z8
+	VADDPS      Z8, Z3, Z3
+	VADDPS      Z8, Z7, Z7
 
 skip32:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip33
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z12
-	VMAXPS       Z0, Z12, Z0
-	VMAXPS       Z1, Z12, Z1
-	VMAXPS       Z2, Z12, Z2
-	VMAXPS       Z3, Z12, Z3
-	VMAXPS       Z4, Z12, Z4
-	VMAXPS       Z5, Z12, Z5
-	VMAXPS       Z6, Z12, Z6
-	VMAXPS       Z7, Z12, Z7
-	VMAXPS       Z8, Z12, Z8
-	VMAXPS       Z9, Z12, Z9
-	VMAXPS       Z10, Z12, Z10
-	VMAXPS       Z11, Z12, Z11
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z12
-	VMINPS       Z0, Z12, Z0
-	VMINPS       Z1, Z12, Z1
-	VMINPS       Z2, Z12, Z2
-	VMINPS       Z3, Z12, Z3
-	VMINPS       Z4, Z12, Z4
-	VMINPS       Z5, Z12, Z5
-	VMINPS       Z6, Z12, Z6
-	VMINPS       Z7, Z12, Z7
-	VMINPS       Z8, Z12, Z8
-	VMINPS       Z9, Z12, Z9
-	VMINPS       Z10, Z12, Z10
-	VMINPS       Z11, Z12, Z11
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
 
 skip33:
 	MOVQ    CX, SI
@@ -13353,11 +13333,6 @@ skip33:
 	VMOVUPS Z5, 64(SI)
 	VMOVUPS Z6, 128(SI)
 	VMOVUPS Z7, 192(SI)
-	ADDQ    BX, SI
-	VMOVUPS Z8, (SI)
-	VMOVUPS Z9, 64(SI)
-	VMOVUPS Z10, 128(SI)
-	VMOVUPS Z11, 192(SI)
 	ADDQ    $+64, DX
 	LEAQ    64(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
@@ -13373,8 +13348,6 @@ channels35:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -13392,14 +13365,12 @@ tapRow36:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap37:
-	VMOVUPS     (R10), Z6
-	VFMADD231PS (R9), Z6, Z0
-	VFMADD231PS (R9)(DI*1), Z6, Z2
-	VFMADD231PS (R9)(DI*2), Z6, Z4
-	VMOVUPS     64(R10), Z6
-	VFMADD231PS 64(R9), Z6, Z1
-	VFMADD231PS 64(R9)(DI*1), Z6, Z3
-	VFMADD231PS 64(R9)(DI*2), Z6, Z5
+	VMOVUPS     (R10), Z4
+	VFMADD231PS (R9), Z4, Z0
+	VFMADD231PS (R9)(DI*1), Z4, Z2
+	VMOVUPS     64(R10), Z4
+	VFMADD231PS 64(R9), Z4, Z1
+	VFMADD231PS 64(R9)(DI*1), Z4, Z3
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -13418,32 +13389,26 @@ tap37:
 	JEQ         skip38
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z6
-	VADDPS      Z6, Z0, Z0
-	VADDPS      Z6, Z2, Z2
-	VADDPS      Z6, Z4, Z4
-	VMOVUPS     64(SI), Z6
-	VADDPS      Z6, Z1, Z1
-	VADDPS      Z6, Z3, Z3
-	VADDPS      Z6, Z5, Z5
+	VMOVUPS     (SI), Z4
+	VADDPS      Z4, Z0, Z0
+	VADDPS      Z4, Z2, Z2
+	VMOVUPS     64(SI), Z4
+	VADDPS      Z4, Z1, Z1
+	VADDPS      Z4, Z3, Z3
 
 skip38:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip39
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z6
-	VMAXPS       Z0, Z6, Z0
-	VMAXPS       Z1, Z6, Z1
-	VMAXPS       Z2, Z6, Z2
-	VMAXPS       Z3, Z6, Z3
-	VMAXPS       Z4, Z6, Z4
-	VMAXPS       Z5, Z6, Z5
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z6
-	VMINPS       Z0, Z6, Z0
-	VMINPS       Z1, Z6, Z1
-	VMINPS       Z2, Z6, Z2
-	VMINPS       Z3, Z6, Z3
-	VMINPS       Z4, Z6, Z4
-	VMINPS       Z5, Z6, Z5
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip39:
 	MOVQ    CX, SI
@@ -13458,9 +13423,6 @@ skip39:
 	ADDQ    BX, SI
 	VMOVUPS Z2, (SI)
 	VMOVUPS Z3, 64(SI)
-	ADDQ    BX, SI
-	VMOVUPS Z4, (SI)
-	VMOVUPS Z5, 64(SI)
 	ADDQ    $+32, DX
 	LEAQ    32(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
@@ -13474,7 +13436,6 @@ skip34:
 channels41:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -13492,10 +13453,9 @@ tapRow42:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap43:
-	VMOVUPS     (R10), Z3
-	VFMADD231PS (R9), Z3, Z0
-	VFMADD231PS (R9)(DI*1), Z3, Z1
-	VFMADD231PS (R9)(DI*2), Z3, Z2
+	VMOVUPS     (R10), Z2
+	VFMADD231PS (R9), Z2, Z0
+	VFMADD231PS (R9)(DI*1), Z2, Z1
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -13514,22 +13474,19 @@ tap43:
 	JEQ         skip44
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
-	VMOVUPS     (SI), Z3
-	VADDPS      Z3, Z0, Z0
-	VADDPS      Z3, Z1, Z1
-	VADDPS      Z3, Z2, Z2
+	VMOVUPS     (SI), Z2
+	VADDPS      Z2, Z0, Z0
+	VADDPS      Z2, Z1, Z1
 
 skip44:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip45
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z3
-	VMAXPS       Z0, Z3, Z0
-	VMAXPS       Z1, Z3, Z1
-	VMAXPS       Z2, Z3, Z2
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z3
-	VMINPS       Z0, Z3, Z0
-	VMINPS       Z1, Z3, Z1
-	VMINPS       Z2, Z3, Z2
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
 
 skip45:
 	MOVQ    CX, SI
@@ -13542,8 +13499,6 @@ skip45:
 	SHLQ    $0x02, BX
 	ADDQ    BX, SI
 	VMOVUPS Z1, (SI)
-	ADDQ    BX, SI
-	VMOVUPS Z2, (SI)
 	ADDQ    $+16, DX
 	LEAQ    16(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
@@ -13560,7 +13515,6 @@ skip40:
 	VPMOVD2M Z0, K1
 	VXORPS   Z0, Z0, Z0
 	VXORPS   Z1, Z1, Z1
-	VXORPS   Z2, Z2, Z2
 	MOVQ     CX, BX
 	IMULQ    Window_PixelStride+0(AX), BX
 	SHLQ     $0x02, BX
@@ -13578,13 +13532,11 @@ tapRow47:
 	MOVQ Window_TapColumns+0(AX), R11
 
 tap48:
-	VMOVUPS.Z   (R10), K1, Z3
-	VMOVUPS.Z   (R9), K1, Z4
-	VFMADD231PS Z4, Z3, Z0
-	VMOVUPS.Z   (R9)(DI*1), K1, Z4
-	VFMADD231PS Z4, Z3, Z1
-	VMOVUPS.Z   (R9)(DI*2), K1, Z4
-	VFMADD231PS Z4, Z3, Z2
+	VMOVUPS.Z   (R10), K1, Z2
+	VMOVUPS.Z   (R9), K1, Z3
+	VFMADD231PS Z3, Z2, Z0
+	VMOVUPS.Z   (R9)(DI*1), K1, Z3
+	VFMADD231PS Z3, Z2, Z1
 	MOVQ        Window_ColumnStride+0(AX), R12
 	LEAQ        (R9)(R12*4), R9
 	MOVQ        Window_Channels+0(AX), R12
@@ -13602,22 +13554,19 @@ tap48:
 	JEQ         skip49
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
-	VMOVUPS.Z   (BX), K1, Z3
-	VADDPS      Z3, Z0, Z0
-	VADDPS      Z3, Z1, Z1
-	VADDPS      Z3, Z2, Z2
+	VMOVUPS.Z   (BX), K1, Z2
+	VADDPS      Z2, Z0, Z0
+	VADDPS      Z2, Z1, Z1
 
 skip49:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
 	JEQ          skip50
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z3
-	VMAXPS       Z0, Z3, Z0
-	VMAXPS       Z1, Z3, Z1
-	VMAXPS       Z2, Z3, Z2
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z3
-	VMINPS       Z0, Z3, Z0
-	VMINPS       Z1, Z3, Z1
-	VMINPS       Z2, Z3, Z2
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
 
 skip50:
 	MOVQ    CX, BX
@@ -13630,17 +13579,15 @@ skip50:
 	SHLQ    $0x02, DX
 	ADDQ    DX, BX
 	VMOVUPS Z1, K1, (BX)
-	ADDQ    DX, BX
-	VMOVUPS Z2, K1, (BX)
 
 skip46:
-	ADDQ $+3, CX
-	LEAQ 3(CX), DX
+	ADDQ $+2, CX
+	LEAQ 2(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JLE  pixels27
 
 skip26:
-	LEAQ 2(CX), DX
+	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
 	JGT  skip51
 
@@ -13655,10 +13602,6 @@ channels54:
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
 	SHLQ   $0x02, BX
@@ -13668,505 +13611,14 @@ channels54:
 	LEAQ   (SI)(DX*4), SI
 	MOVQ   Window_PixelStride+0(AX), DI
 	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
+	MOVQ   Window_TapRows+0(AX), DI
 
 tapRow55:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
+	MOVQ BX, R8
+	MOVQ SI, R9
+	MOVQ Window_TapColumns+0(AX), R10
 
 tap56:
-	VMOVUPS     (R10), Z8
-	VFMADD231PS (R9), Z8, Z0
-	VFMADD231PS (R9)(DI*1), Z8, Z4
-	VMOVUPS     64(R10), Z8
-	VFMADD231PS 64(R9), Z8, Z1
-	VFMADD231PS 64(R9)(DI*1), Z8, Z5
-	VMOVUPS     128(R10), Z8
-	VFMADD231PS 128(R9), Z8, Z2
-	VFMADD231PS 128(R9)(DI*1), Z8, Z6
-	VMOVUPS     192(R10), Z8
-	VFMADD231PS 192(R9), Z8, Z3
-	VFMADD231PS 192(R9)(DI*1), Z8, Z7
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap56
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow55
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip57
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Z8
-	VADDPS      Z8, Z0, Z0
-	VADDPS      Z8, Z4, Z4
-	VMOVUPS     64(SI), Z8
-	VADDPS      Z8, Z1, Z1
-	VADDPS      Z8, Z5, Z5
-	VMOVUPS     128(SI), Z8
-	VADDPS      Z8, Z2, Z2
-	VADDPS      Z8, Z6, Z6
-	VMOVUPS     192(SI), Z8
-	VADDPS      Z8, Z3, Z3
-	VADDPS      Z8, Z7, Z7
-
-skip57:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip58
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z8
-	VMAXPS       Z0, Z8, Z0
-	VMAXPS       Z1, Z8, Z1
-	VMAXPS       Z2, Z8, Z2
-	VMAXPS       Z3, Z8, Z3
-	VMAXPS       Z4, Z8, Z4
-	VMAXPS       Z5, Z8, Z5
-	VMAXPS       Z6, Z8, Z6
-	VMAXPS       Z7, Z8, Z7
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z8
-	VMINPS       Z0, Z8, Z0
-	VMINPS       Z1, Z8, Z1
-	VMINPS       Z2, Z8, Z2
-	VMINPS       Z3, Z8, Z3
-	VMINPS       Z4, Z8, Z4
-	VMINPS       Z5, Z8, Z5
-	VMINPS       Z6, Z8, Z6
-	VMINPS       Z7, Z8, Z7
-
-skip58:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	VMOVUPS Z2, 128(SI)
-	VMOVUPS Z3, 192(SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Z4, (SI)
-	VMOVUPS Z5, 64(SI)
-	VMOVUPS Z6, 128(SI)
-	VMOVUPS Z7, 192(SI)
-	ADDQ    $+64, DX
-	LEAQ    64(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels54
-
-skip53:
-	LEAQ 32(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip59
-
-channels60:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
-
-tapRow61:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap62:
-	VMOVUPS     (R10), Z4
-	VFMADD231PS (R9), Z4, Z0
-	VFMADD231PS (R9)(DI*1), Z4, Z2
-	VMOVUPS     64(R10), Z4
-	VFMADD231PS 64(R9), Z4, Z1
-	VFMADD231PS 64(R9)(DI*1), Z4, Z3
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap62
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow61
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip63
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Z4
-	VADDPS      Z4, Z0, Z0
-	VADDPS      Z4, Z2, Z2
-	VMOVUPS     64(SI), Z4
-	VADDPS      Z4, Z1, Z1
-	VADDPS      Z4, Z3, Z3
-
-skip63:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip64
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z4
-	VMAXPS       Z0, Z4, Z0
-	VMAXPS       Z1, Z4, Z1
-	VMAXPS       Z2, Z4, Z2
-	VMAXPS       Z3, Z4, Z3
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z4
-	VMINPS       Z0, Z4, Z0
-	VMINPS       Z1, Z4, Z1
-	VMINPS       Z2, Z4, Z2
-	VMINPS       Z3, Z4, Z3
-
-skip64:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Z2, (SI)
-	VMOVUPS Z3, 64(SI)
-	ADDQ    $+32, DX
-	LEAQ    32(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels60
-
-skip59:
-	LEAQ 16(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip65
-
-channels66:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), R8
-
-tapRow67:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap68:
-	VMOVUPS     (R10), Z2
-	VFMADD231PS (R9), Z2, Z0
-	VFMADD231PS (R9)(DI*1), Z2, Z1
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap68
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow67
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip69
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Z2
-	VADDPS      Z2, Z0, Z0
-	VADDPS      Z2, Z1, Z1
-
-skip69:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip70
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
-	VMAXPS       Z0, Z2, Z0
-	VMAXPS       Z1, Z2, Z1
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
-	VMINPS       Z0, Z2, Z0
-	VMINPS       Z1, Z2, Z1
-
-skip70:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Z0, (SI)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    BX, SI
-	VMOVUPS Z1, (SI)
-	ADDQ    $+16, DX
-	LEAQ    16(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels66
-
-skip65:
-	CMPQ     DX, Window_Channels+0(AX)
-	JGE      skip71
-	MOVQ     Window_Channels+0(AX), BX
-	NEGQ     BX
-	ANDQ     $+15, BX
-	LEAQ     lanes<>+0(SB), SI
-	VMOVUPS  (SI)(BX*4), Z0
-	VPMOVD2M Z0, K1
-	VXORPS   Z0, Z0, Z0
-	VXORPS   Z1, Z1, Z1
-	MOVQ     CX, BX
-	IMULQ    Window_PixelStride+0(AX), BX
-	SHLQ     $0x02, BX
-	ADDQ     Window_In+0(AX), BX
-	MOVQ     Window_Weights+0(AX), SI
-	LEAQ     (BX)(DX*4), BX
-	LEAQ     (SI)(DX*4), SI
-	MOVQ     Window_PixelStride+0(AX), DI
-	SHLQ     $0x02, DI
-	MOVQ     Window_TapRows+0(AX), R8
-
-tapRow72:
-	MOVQ BX, R9
-	MOVQ SI, R10
-	MOVQ Window_TapColumns+0(AX), R11
-
-tap73:
-	VMOVUPS.Z   (R10), K1, Z2
-	VMOVUPS.Z   (R9), K1, Z3
-	VFMADD231PS Z3, Z2, Z0
-	VMOVUPS.Z   (R9)(DI*1), K1, Z3
-	VFMADD231PS Z3, Z2, Z1
-	MOVQ        Window_ColumnStride+0(AX), R12
-	LEAQ        (R9)(R12*4), R9
-	MOVQ        Window_Channels+0(AX), R12
-	LEAQ        (R10)(R12*4), R10
-	DECQ        R11
-	JNE         tap73
-	MOVQ        Window_RowStride+0(AX), R9
-	LEAQ        (BX)(R9*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R9
-	LEAQ        (SI)(R9*4), SI
-	DECQ        R8
-	JNE         tapRow72
-	SHLQ        $0x02, DX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip74
-	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
-	ADDQ        DX, BX
-	VMOVUPS.Z   (BX), K1, Z2
-	VADDPS      Z2, Z0, Z0
-	VADDPS      Z2, Z1, Z1
-
-skip74:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip75
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
-	VMAXPS       Z0, Z2, Z0
-	VMAXPS       Z1, Z2, Z1
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z2
-	VMINPS       Z0, Z2, Z0
-	VMINPS       Z1, Z2, Z1
-
-skip75:
-	MOVQ    CX, BX
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), BX
-	SHLQ    $0x02, BX
-	ADDQ    Window_Finish+Finish_Out+0(AX), BX
-	ADDQ    DX, BX
-	VMOVUPS Z0, K1, (BX)
-	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
-	SHLQ    $0x02, DX
-	ADDQ    DX, BX
-	VMOVUPS Z1, K1, (BX)
-
-skip71:
-	ADDQ $+2, CX
-	LEAQ 2(CX), DX
-	CMPQ DX, Window_Pixels+0(AX)
-	JLE  pixels52
-
-skip51:
-	LEAQ 1(CX), DX
-	CMPQ DX, Window_Pixels+0(AX)
-	JGT  skip76
-
-pixels77:
-	XORQ DX, DX
-	LEAQ 128(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip78
-
-channels79:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow80:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap81:
-	VMOVUPS     (R9), Z8
-	VFMADD231PS (R8), Z8, Z0
-	VMOVUPS     64(R9), Z8
-	VFMADD231PS 64(R8), Z8, Z1
-	VMOVUPS     128(R9), Z8
-	VFMADD231PS 128(R8), Z8, Z2
-	VMOVUPS     192(R9), Z8
-	VFMADD231PS 192(R8), Z8, Z3
-	VMOVUPS     256(R9), Z8
-	VFMADD231PS 256(R8), Z8, Z4
-	VMOVUPS     320(R9), Z8
-	VFMADD231PS 320(R8), Z8, Z5
-	VMOVUPS     384(R9), Z8
-	VFMADD231PS 384(R8), Z8, Z6
-	VMOVUPS     448(R9), Z8
-	VFMADD231PS 448(R8), Z8, Z7
-	MOVQ        Window_ColumnStride+0(AX), R11
-	LEAQ        (R8)(R11*4), R8
-	MOVQ        Window_Channels+0(AX), R11
-	LEAQ        (R9)(R11*4), R9
-	DECQ        R10
-	JNE         tap81
-	MOVQ        Window_RowStride+0(AX), R8
-	LEAQ        (BX)(R8*4), BX
-	MOVQ        Window_WeightRowStride+0(AX), R8
-	LEAQ        (SI)(R8*4), SI
-	DECQ        DI
-	JNE         tapRow80
-	MOVQ        DX, BX
-	SHLQ        $0x02, BX
-	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip82
-	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
-	ADDQ        BX, SI
-	VMOVUPS     (SI), Z8
-	VADDPS      Z8, Z0, Z0
-	VMOVUPS     64(SI), Z8
-	VADDPS      Z8, Z1, Z1
-	VMOVUPS     128(SI), Z8
-	VADDPS      Z8, Z2, Z2
-	VMOVUPS     192(SI), Z8
-	VADDPS      Z8, Z3, Z3
-	VMOVUPS     256(SI), Z8
-	VADDPS      Z8, Z4, Z4
-	VMOVUPS     320(SI), Z8
-	VADDPS      Z8, Z5, Z5
-	VMOVUPS     384(SI), Z8
-	VADDPS      Z8, Z6, Z6
-	VMOVUPS     448(SI), Z8
-	VADDPS      Z8, Z7, Z7
-
-skip82:
-	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip83
-	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z8
-	VMAXPS       Z0, Z8, Z0
-	VMAXPS       Z1, Z8, Z1
-	VMAXPS       Z2, Z8, Z2
-	VMAXPS       Z3, Z8, Z3
-	VMAXPS       Z4, Z8, Z4
-	VMAXPS       Z5, Z8, Z5
-	VMAXPS       Z6, Z8, Z6
-	VMAXPS       Z7, Z8, Z7
-	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z8
-	VMINPS       Z0, Z8, Z0
-	VMINPS       Z1, Z8, Z1
-	VMINPS       Z2, Z8, Z2
-	VMINPS       Z3, Z8, Z3
-	VMINPS       Z4, Z8, Z4
-	VMINPS       Z5, Z8, Z5
-	VMINPS       Z6, Z8, Z6
-	VMINPS       Z7, Z8, Z7
-
-skip83:
-	MOVQ    CX, SI
-	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
-	SHLQ    $0x02, SI
-	ADDQ    Window_Finish+Finish_Out+0(AX), SI
-	ADDQ    BX, SI
-	VMOVUPS Z0, (SI)
-	VMOVUPS Z1, 64(SI)
-	VMOVUPS Z2, 128(SI)
-	VMOVUPS Z3, 192(SI)
-	VMOVUPS Z4, 256(SI)
-	VMOVUPS Z5, 320(SI)
-	VMOVUPS Z6, 384(SI)
-	VMOVUPS Z7, 448(SI)
-	ADDQ    $+128, DX
-	LEAQ    128(DX), BX
-	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels79
-
-skip78:
-	LEAQ 64(DX), BX
-	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip84
-
-channels85:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   CX, BX
-	IMULQ  Window_PixelStride+0(AX), BX
-	SHLQ   $0x02, BX
-	ADDQ   Window_In+0(AX), BX
-	MOVQ   Window_Weights+0(AX), SI
-	LEAQ   (BX)(DX*4), BX
-	LEAQ   (SI)(DX*4), SI
-	MOVQ   Window_PixelStride+0(AX), DI
-	SHLQ   $0x02, DI
-	MOVQ   Window_TapRows+0(AX), DI
-
-tapRow86:
-	MOVQ BX, R8
-	MOVQ SI, R9
-	MOVQ Window_TapColumns+0(AX), R10
-
-tap87:
 	VMOVUPS     (R9), Z4
 	VFMADD231PS (R8), Z4, Z0
 	VMOVUPS     64(R9), Z4
@@ -14180,17 +13632,17 @@ tap87:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap87
+	JNE         tap56
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow86
+	JNE         tapRow55
 	MOVQ        DX, BX
 	SHLQ        $0x02, BX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip88
+	JEQ         skip57
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
 	VMOVUPS     (SI), Z4
@@ -14202,9 +13654,9 @@ tap87:
 	VMOVUPS     192(SI), Z4
 	VADDPS      Z4, Z3, Z3
 
-skip88:
+skip57:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip89
+	JEQ          skip58
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -14216,7 +13668,7 @@ skip88:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip89:
+skip58:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -14229,14 +13681,14 @@ skip89:
 	ADDQ    $+64, DX
 	LEAQ    64(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels85
+	JLE     channels54
 
-skip84:
+skip53:
 	LEAQ 32(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip90
+	JGT  skip59
 
-channels91:
+channels60:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	MOVQ   CX, BX
@@ -14250,12 +13702,12 @@ channels91:
 	SHLQ   $0x02, DI
 	MOVQ   Window_TapRows+0(AX), DI
 
-tapRow92:
+tapRow61:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap93:
+tap62:
 	VMOVUPS     (R9), Z2
 	VFMADD231PS (R8), Z2, Z0
 	VMOVUPS     64(R9), Z2
@@ -14265,17 +13717,17 @@ tap93:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap93
+	JNE         tap62
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow92
+	JNE         tapRow61
 	MOVQ        DX, BX
 	SHLQ        $0x02, BX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip94
+	JEQ         skip63
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
 	VMOVUPS     (SI), Z2
@@ -14283,9 +13735,9 @@ tap93:
 	VMOVUPS     64(SI), Z2
 	VADDPS      Z2, Z1, Z1
 
-skip94:
+skip63:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip95
+	JEQ          skip64
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z2
 	VMAXPS       Z0, Z2, Z0
 	VMAXPS       Z1, Z2, Z1
@@ -14293,7 +13745,7 @@ skip94:
 	VMINPS       Z0, Z2, Z0
 	VMINPS       Z1, Z2, Z1
 
-skip95:
+skip64:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -14304,14 +13756,14 @@ skip95:
 	ADDQ    $+32, DX
 	LEAQ    32(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels91
+	JLE     channels60
 
-skip90:
+skip59:
 	LEAQ 16(DX), BX
 	CMPQ BX, Window_Channels+0(AX)
-	JGT  skip96
+	JGT  skip65
 
-channels97:
+channels66:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, BX
 	IMULQ  Window_PixelStride+0(AX), BX
@@ -14324,12 +13776,12 @@ channels97:
 	SHLQ   $0x02, DI
 	MOVQ   Window_TapRows+0(AX), DI
 
-tapRow98:
+tapRow67:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap99:
+tap68:
 	VMOVUPS     (R9), Z1
 	VFMADD231PS (R8), Z1, Z0
 	MOVQ        Window_ColumnStride+0(AX), R11
@@ -14337,31 +13789,31 @@ tap99:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap99
+	JNE         tap68
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow98
+	JNE         tapRow67
 	MOVQ        DX, BX
 	SHLQ        $0x02, BX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip100
+	JEQ         skip69
 	MOVQ        Window_Finish+Finish_Bias+0(AX), SI
 	ADDQ        BX, SI
 	VMOVUPS     (SI), Z1
 	VADDPS      Z1, Z0, Z0
 
-skip100:
+skip69:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip101
+	JEQ          skip70
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip101:
+skip70:
 	MOVQ    CX, SI
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), SI
 	SHLQ    $0x02, SI
@@ -14371,11 +13823,11 @@ skip101:
 	ADDQ    $+16, DX
 	LEAQ    16(DX), BX
 	CMPQ    BX, Window_Channels+0(AX)
-	JLE     channels97
+	JLE     channels66
 
-skip96:
+skip65:
 	CMPQ     DX, Window_Channels+0(AX)
-	JGE      skip102
+	JGE      skip71
 	MOVQ     Window_Channels+0(AX), BX
 	NEGQ     BX
 	ANDQ     $+15, BX
@@ -14394,12 +13846,12 @@ skip96:
 	SHLQ     $0x02, DI
 	MOVQ     Window_TapRows+0(AX), DI
 
-tapRow103:
+tapRow72:
 	MOVQ BX, R8
 	MOVQ SI, R9
 	MOVQ Window_TapColumns+0(AX), R10
 
-tap104:
+tap73:
 	VMOVUPS.Z   (R9), K1, Z1
 	VMOVUPS.Z   (R8), K1, Z2
 	VFMADD231PS Z2, Z1, Z0
@@ -14408,30 +13860,30 @@ tap104:
 	MOVQ        Window_Channels+0(AX), R11
 	LEAQ        (R9)(R11*4), R9
 	DECQ        R10
-	JNE         tap104
+	JNE         tap73
 	MOVQ        Window_RowStride+0(AX), R8
 	LEAQ        (BX)(R8*4), BX
 	MOVQ        Window_WeightRowStride+0(AX), R8
 	LEAQ        (SI)(R8*4), SI
 	DECQ        DI
-	JNE         tapRow103
+	JNE         tapRow72
 	SHLQ        $0x02, DX
 	CMPQ        Window_Finish+Finish_Bias+0(AX), $0x00
-	JEQ         skip105
+	JEQ         skip74
 	MOVQ        Window_Finish+Finish_Bias+0(AX), BX
 	ADDQ        DX, BX
 	VMOVUPS.Z   (BX), K1, Z1
 	VADDPS      Z1, Z0, Z0
 
-skip105:
+skip74:
 	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
-	JEQ          skip106
+	JEQ          skip75
 	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip106:
+skip75:
 	MOVQ    CX, BX
 	IMULQ   Window_Finish+Finish_OutStride+0(AX), BX
 	SHLQ    $0x02, BX
@@ -14439,13 +13891,13 @@ skip106:
 	ADDQ    DX, BX
 	VMOVUPS Z0, K1, (BX)
 
-skip102:
+skip71:
 	ADDQ $+1, CX
 	LEAQ 1(CX), DX
 	CMPQ DX, Window_Pixels+0(AX)
-	JLE  pixels77
+	JLE  pixels52
 
-skip76:
+skip51:
 	VZEROUPPER
 	RET
 
@@ -15488,6 +14940,2790 @@ skip32:
 	JLE  pixels19
 
 skip18:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip3By1(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip12:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip13:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip14:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done15
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done15:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip16
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow17:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip18
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip18:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip19
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+
+skip19:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip20
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z8, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+
+skip20:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip21
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z8, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+
+skip21:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip22
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z8, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip23
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z8, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip24
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z8, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip25
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip26
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip26:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow17
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip27
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip27:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip28
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip28:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done29
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done29:
+skip16:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip3By2(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z0
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z1
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z2
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z3
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z4
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z8, Z10, Z5
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z8, Z7, Z6
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip18:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip19
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip19:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip20
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip20:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done21
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done21:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip22
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow23:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip24
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z7, Z10, Z0
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip25
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z0
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip26
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z0
+	VFMADD231PS Z7, Z10, Z1
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip27
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z1
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip28
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z1
+	VFMADD231PS Z7, Z10, Z2
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip29
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z2
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip30
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z2
+	VFMADD231PS Z7, Z10, Z3
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip31
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z3
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip32
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z3
+	VFMADD231PS Z7, Z10, Z4
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip33
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z4
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip34
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z4
+	VFMADD231PS Z7, Z10, Z5
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip35
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z8, Z10, Z5
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip36
+	VMOVUPS.Z   (R10), K1, Z10
+	VFMADD231PS Z9, Z10, Z5
+	VFMADD231PS Z7, Z10, Z6
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip37
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z8, Z7, Z6
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip38
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z9, Z7, Z6
+
+skip38:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow23
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip39
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip39:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip40
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip40:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done41
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done41:
+skip22:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip5By1(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z11
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z8, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip14:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip15
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip15:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip16
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip16:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done17
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done17:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip18
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow19:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z10
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z11
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip20
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip20:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip21
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z8, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+
+skip21:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip22
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip23
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip24
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip25
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip26
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip27
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip28
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip29
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip30
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip30:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow19
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip31
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip31:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip32
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip32:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done33
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done33:
+skip18:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip5By2(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z11
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z8, Z12, Z0
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z10, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Z12
+	VFMADD231PS Z11, Z12, Z4
+	VFMADD231PS Z9, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip18:
+	ADDQ        CX, R11
+	TESTQ       $+32768, BX
+	JEQ         skip19
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z10, Z7, Z6
+
+skip19:
+	ADDQ        CX, R11
+	TESTQ       $+65536, BX
+	JEQ         skip20
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip20:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip21
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip21:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip22
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip22:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done23
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done23:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip24
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow25:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z10
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z11
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip26
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z7, Z12, Z0
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip27
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z8, Z12, Z0
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip28
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z9, Z12, Z0
+	VFMADD231PS Z7, Z12, Z1
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip29
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z0
+	VFMADD231PS Z8, Z12, Z1
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip30
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z0
+	VFMADD231PS Z9, Z12, Z1
+	VFMADD231PS Z7, Z12, Z2
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip31
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z1
+	VFMADD231PS Z8, Z12, Z2
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip32
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z1
+	VFMADD231PS Z9, Z12, Z2
+	VFMADD231PS Z7, Z12, Z3
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip33
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z2
+	VFMADD231PS Z8, Z12, Z3
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip34
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z2
+	VFMADD231PS Z9, Z12, Z3
+	VFMADD231PS Z7, Z12, Z4
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip35
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z3
+	VFMADD231PS Z8, Z12, Z4
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip36
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z3
+	VFMADD231PS Z9, Z12, Z4
+	VFMADD231PS Z7, Z12, Z5
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip37
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z10, Z12, Z4
+	VFMADD231PS Z8, Z12, Z5
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip38
+	VMOVUPS.Z   (R10), K1, Z12
+	VFMADD231PS Z11, Z12, Z4
+	VFMADD231PS Z9, Z12, Z5
+	VFMADD231PS Z7, Z12, Z6
+
+skip38:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip39
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip39:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip40
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip40:
+	ADDQ        CX, R10
+	TESTQ       $+32768, BX
+	JEQ         skip41
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z10, Z7, Z6
+
+skip41:
+	ADDQ        CX, R10
+	TESTQ       $+65536, BX
+	JEQ         skip42
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z11, Z7, Z6
+
+skip42:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow25
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip43
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip43:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip44
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip44:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done45
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done45:
+skip24:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip7By1(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z12
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z13
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z8, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z1
+	VFMADD231PS Z12, Z7, Z2
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z2
+	VFMADD231PS Z12, Z7, Z3
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z3
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z12, Z7, Z6
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip16:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip17
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip17:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip18
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip18:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done19
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done19:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip20
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow21:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z10
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z11
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z12
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z13
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip22
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip22:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip23
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z8, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip23:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip24
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+
+skip24:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip25
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+
+skip25:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip26
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+
+skip26:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip27
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+
+skip27:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip28
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip29
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z1
+	VFMADD231PS Z12, Z7, Z2
+	VFMADD231PS Z11, Z7, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z9, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip30
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z2
+	VFMADD231PS Z12, Z7, Z3
+	VFMADD231PS Z11, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip31
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z3
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip32
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip33
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z12, Z7, Z6
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip34
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip34:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow21
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip35
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip35:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip36
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip36:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done37
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done37:
+skip20:
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Strip7By2(SB), $0-8
+	MOVQ     args+0(FP), AX
+	MOVQ     Window_Channels+0(AX), CX
+	NEGQ     CX
+	ANDQ     $+15, CX
+	LEAQ     lanes<>+0(SB), DX
+	VMOVUPS  (DX)(CX*4), Z0
+	VPMOVD2M Z0, K1
+	MOVQ     Window_ColumnStride+0(AX), CX
+	SHLQ     $0x02, CX
+	MOVQ     Window_Channels+0(AX), DX
+	SHLQ     $0x02, DX
+	MOVQ     Window_ColumnMask+0(AX), BX
+	XORQ     SI, SI
+	MOVQ     Window_Channels+0(AX), DI
+	SHLQ     $0x02, DI
+	LEAQ     64(SI), R8
+	CMPQ     R8, DI
+	JGT      skip1
+
+vectors2:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), R8
+	SHLQ   $0x02, R8
+	MOVQ   Window_Weights+0(AX), R9
+	ADDQ   Window_In+0(AX), R8
+	ADDQ   SI, R8
+	ADDQ   SI, R9
+	MOVQ   Window_TapRows+0(AX), R10
+
+tapRow3:
+	MOVQ        R8, R11
+	VMOVUPS     (R9), Z7
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z8
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z9
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z10
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z11
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z12
+	ADDQ        DX, R9
+	VMOVUPS     (R9), Z13
+	ADDQ        DX, R9
+	TESTQ       $+1, BX
+	JEQ         skip4
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip4:
+	ADDQ        CX, R11
+	TESTQ       $+2, BX
+	JEQ         skip5
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z8, Z14, Z0
+
+skip5:
+	ADDQ        CX, R11
+	TESTQ       $+4, BX
+	JEQ         skip6
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip6:
+	ADDQ        CX, R11
+	TESTQ       $+8, BX
+	JEQ         skip7
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+
+skip7:
+	ADDQ        CX, R11
+	TESTQ       $+16, BX
+	JEQ         skip8
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+
+skip8:
+	ADDQ        CX, R11
+	TESTQ       $+32, BX
+	JEQ         skip9
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+
+skip9:
+	ADDQ        CX, R11
+	TESTQ       $+64, BX
+	JEQ         skip10
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+
+skip10:
+	ADDQ        CX, R11
+	TESTQ       $+128, BX
+	JEQ         skip11
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+
+skip11:
+	ADDQ        CX, R11
+	TESTQ       $+256, BX
+	JEQ         skip12
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z13, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+
+skip12:
+	ADDQ        CX, R11
+	TESTQ       $+512, BX
+	JEQ         skip13
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z12, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+
+skip13:
+	ADDQ        CX, R11
+	TESTQ       $+1024, BX
+	JEQ         skip14
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z13, Z14, Z2
+	VFMADD231PS Z11, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+
+skip14:
+	ADDQ        CX, R11
+	TESTQ       $+2048, BX
+	JEQ         skip15
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z12, Z14, Z3
+	VFMADD231PS Z10, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+
+skip15:
+	ADDQ        CX, R11
+	TESTQ       $+4096, BX
+	JEQ         skip16
+	VMOVUPS     (R11), Z14
+	VFMADD231PS Z13, Z14, Z3
+	VFMADD231PS Z11, Z14, Z4
+	VFMADD231PS Z9, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+
+skip16:
+	ADDQ        CX, R11
+	TESTQ       $+8192, BX
+	JEQ         skip17
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip17:
+	ADDQ        CX, R11
+	TESTQ       $+16384, BX
+	JEQ         skip18
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip18:
+	ADDQ        CX, R11
+	TESTQ       $+32768, BX
+	JEQ         skip19
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip19:
+	ADDQ        CX, R11
+	TESTQ       $+65536, BX
+	JEQ         skip20
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip20:
+	ADDQ        CX, R11
+	TESTQ       $+131072, BX
+	JEQ         skip21
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z12, Z7, Z6
+
+skip21:
+	ADDQ        CX, R11
+	TESTQ       $+262144, BX
+	JEQ         skip22
+	VMOVUPS     (R11), Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip22:
+	ADDQ    CX, R11
+	MOVQ    Window_RowStride+0(AX), R11
+	SHLQ    $0x02, R11
+	ADDQ    R11, R8
+	DECQ    R10
+	JNE     tapRow3
+	CMPQ    Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ     skip23
+	MOVQ    Window_Finish+Finish_Bias+0(AX), R8
+	ADDQ    SI, R8
+	VMOVUPS (R8), Z7
+	VADDPS  Z7, Z0, Z0
+	VADDPS  Z7, Z1, Z1
+	VADDPS  Z7, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z7, Z4, Z4
+	VADDPS  Z7, Z5, Z5
+	VADDPS  Z7, Z6, Z6
+
+skip23:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip24
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip24:
+	MOVQ    Window_Finish+Finish_Out+0(AX), R8
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), R9
+	SHLQ    $0x02, R9
+	VMOVUPS Z0, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z1, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z2, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z3, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z4, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z5, (R8)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done25
+	ADDQ    R9, R8
+	VMOVUPS Z6, (R8)(SI*1)
+
+done25:
+	ADDQ $+64, SI
+	LEAQ 64(SI), R8
+	CMPQ R8, DI
+	JLE  vectors2
+
+skip1:
+	TESTQ  $+15, Window_Channels+0(AX)
+	JEQ    skip26
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	MOVQ   Window_Offset+0(AX), DI
+	SHLQ   $0x02, DI
+	MOVQ   Window_Weights+0(AX), R8
+	ADDQ   Window_In+0(AX), DI
+	ADDQ   SI, DI
+	ADDQ   SI, R8
+	MOVQ   Window_TapRows+0(AX), R9
+
+tapRow27:
+	MOVQ        DI, R10
+	VMOVUPS.Z   (R8), K1, Z7
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z8
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z9
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z10
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z11
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z12
+	ADDQ        DX, R8
+	VMOVUPS.Z   (R8), K1, Z13
+	ADDQ        DX, R8
+	TESTQ       $+1, BX
+	JEQ         skip28
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z7, Z14, Z0
+
+skip28:
+	ADDQ        CX, R10
+	TESTQ       $+2, BX
+	JEQ         skip29
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z8, Z14, Z0
+
+skip29:
+	ADDQ        CX, R10
+	TESTQ       $+4, BX
+	JEQ         skip30
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z9, Z14, Z0
+	VFMADD231PS Z7, Z14, Z1
+
+skip30:
+	ADDQ        CX, R10
+	TESTQ       $+8, BX
+	JEQ         skip31
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z10, Z14, Z0
+	VFMADD231PS Z8, Z14, Z1
+
+skip31:
+	ADDQ        CX, R10
+	TESTQ       $+16, BX
+	JEQ         skip32
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z11, Z14, Z0
+	VFMADD231PS Z9, Z14, Z1
+	VFMADD231PS Z7, Z14, Z2
+
+skip32:
+	ADDQ        CX, R10
+	TESTQ       $+32, BX
+	JEQ         skip33
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z12, Z14, Z0
+	VFMADD231PS Z10, Z14, Z1
+	VFMADD231PS Z8, Z14, Z2
+
+skip33:
+	ADDQ        CX, R10
+	TESTQ       $+64, BX
+	JEQ         skip34
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z13, Z14, Z0
+	VFMADD231PS Z11, Z14, Z1
+	VFMADD231PS Z9, Z14, Z2
+	VFMADD231PS Z7, Z14, Z3
+
+skip34:
+	ADDQ        CX, R10
+	TESTQ       $+128, BX
+	JEQ         skip35
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z12, Z14, Z1
+	VFMADD231PS Z10, Z14, Z2
+	VFMADD231PS Z8, Z14, Z3
+
+skip35:
+	ADDQ        CX, R10
+	TESTQ       $+256, BX
+	JEQ         skip36
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z13, Z14, Z1
+	VFMADD231PS Z11, Z14, Z2
+	VFMADD231PS Z9, Z14, Z3
+	VFMADD231PS Z7, Z14, Z4
+
+skip36:
+	ADDQ        CX, R10
+	TESTQ       $+512, BX
+	JEQ         skip37
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z12, Z14, Z2
+	VFMADD231PS Z10, Z14, Z3
+	VFMADD231PS Z8, Z14, Z4
+
+skip37:
+	ADDQ        CX, R10
+	TESTQ       $+1024, BX
+	JEQ         skip38
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z13, Z14, Z2
+	VFMADD231PS Z11, Z14, Z3
+	VFMADD231PS Z9, Z14, Z4
+	VFMADD231PS Z7, Z14, Z5
+
+skip38:
+	ADDQ        CX, R10
+	TESTQ       $+2048, BX
+	JEQ         skip39
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z12, Z14, Z3
+	VFMADD231PS Z10, Z14, Z4
+	VFMADD231PS Z8, Z14, Z5
+
+skip39:
+	ADDQ        CX, R10
+	TESTQ       $+4096, BX
+	JEQ         skip40
+	VMOVUPS.Z   (R10), K1, Z14
+	VFMADD231PS Z13, Z14, Z3
+	VFMADD231PS Z11, Z14, Z4
+	VFMADD231PS Z9, Z14, Z5
+	VFMADD231PS Z7, Z14, Z6
+
+skip40:
+	ADDQ        CX, R10
+	TESTQ       $+8192, BX
+	JEQ         skip41
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z12, Z7, Z4
+	VFMADD231PS Z10, Z7, Z5
+	VFMADD231PS Z8, Z7, Z6
+
+skip41:
+	ADDQ        CX, R10
+	TESTQ       $+16384, BX
+	JEQ         skip42
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z4
+	VFMADD231PS Z11, Z7, Z5
+	VFMADD231PS Z9, Z7, Z6
+
+skip42:
+	ADDQ        CX, R10
+	TESTQ       $+32768, BX
+	JEQ         skip43
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z12, Z7, Z5
+	VFMADD231PS Z10, Z7, Z6
+
+skip43:
+	ADDQ        CX, R10
+	TESTQ       $+65536, BX
+	JEQ         skip44
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z5
+	VFMADD231PS Z11, Z7, Z6
+
+skip44:
+	ADDQ        CX, R10
+	TESTQ       $+131072, BX
+	JEQ         skip45
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z12, Z7, Z6
+
+skip45:
+	ADDQ        CX, R10
+	TESTQ       $+262144, BX
+	JEQ         skip46
+	VMOVUPS.Z   (R10), K1, Z7
+	VFMADD231PS Z13, Z7, Z6
+
+skip46:
+	ADDQ      CX, R10
+	MOVQ      Window_RowStride+0(AX), R10
+	SHLQ      $0x02, R10
+	ADDQ      R10, DI
+	DECQ      R9
+	JNE       tapRow27
+	CMPQ      Window_Finish+Finish_Bias+0(AX), $0x00
+	JEQ       skip47
+	MOVQ      Window_Finish+Finish_Bias+0(AX), CX
+	ADDQ      SI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	VADDPS    Z7, Z0, Z0
+	VADDPS    Z7, Z1, Z1
+	VADDPS    Z7, Z2, Z2
+	VADDPS    Z7, Z3, Z3
+	VADDPS    Z7, Z4, Z4
+	VADDPS    Z7, Z5, Z5
+	VADDPS    Z7, Z6, Z6
+
+skip47:
+	CMPB         Window_Finish+Finish_Clamp+0(AX), $0x00
+	JEQ          skip48
+	VBROADCASTSS Window_Finish+Finish_Low+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z7, Z2
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z7, Z4
+	VMAXPS       Z5, Z7, Z5
+	VMAXPS       Z6, Z7, Z6
+	VBROADCASTSS Window_Finish+Finish_High+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z2, Z7, Z2
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z5, Z7, Z5
+	VMINPS       Z6, Z7, Z6
+
+skip48:
+	MOVQ    Window_Finish+Finish_Out+0(AX), CX
+	MOVQ    Window_Finish+Finish_OutStride+0(AX), DX
+	SHLQ    $0x02, DX
+	VMOVUPS Z0, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+1
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z1, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+2
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z2, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+3
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z3, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+4
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z4, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+5
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z5, K1, (CX)(SI*1)
+	CMPQ    Window_Pixels+0(AX), $+6
+	JEQ     done49
+	ADDQ    DX, CX
+	VMOVUPS Z6, K1, (CX)(SI*1)
+
+done49:
+skip26:
 	VZEROUPPER
 	RET
 

@@ -49,6 +49,7 @@ type Kernels struct {
 	RowSum, RowMax      func(*Rows) // write one element per row, the sum times Scale
 
 	Depthwise, WindowSum, WindowMax func(*Window)
+	strips                          [3][2]func(*Window)
 
 	// WinogradIn and WinogradOut are the transforms of F(2×2, 3×3) at index 0, and of F(4×4, 3×3) at index 1.
 	WinogradIn, WinogradOut [2]func(*Winograd)
@@ -160,6 +161,20 @@ type Window struct {
 	Weights         *float32
 	WeightRowStride int
 	Scale           float32 // multiplies the result of WindowSum
+
+	// A strip starts at In[Offset], and reads only the columns whose bits ColumnMask has.
+	Offset, ColumnMask int
+}
+
+// StripPixels is the most pixels in a strip.
+const StripPixels = 7
+
+// Strip returns a quicker Depthwise for up to [StripPixels] undilated windows of this width and stride, or nil.
+func (k *Kernels) Strip(taps, stride int) func(*Window) {
+	if taps != 3 && taps != 5 && taps != 7 || stride > 2 {
+		return nil
+	}
+	return k.strips[taps/2-1][stride-1]
 }
 
 // Winograd describes the transform of one square tile of an image whose channels are adjacent.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"slices"
 )
@@ -23,19 +24,69 @@ func (e *emitter) windows() {
 			}
 		})
 	}
-	emit("Depthwise", weighted, 4, 3, 2, 1)
+	emit("Depthwise", weighted, 4, 2, 1)
 	emit("WindowSum", summed, 2, 1)
 	emit("WindowMax", maximum, 2, 1)
+	for taps := 3; taps <= 7; taps += 2 {
+		for stride := 1; stride <= 2; stride++ {
+			name, slot := fmt.Sprintf("Strip%dBy%d", taps, stride), fmt.Sprintf("strips[%d][%d]", taps/2-1, stride-1)
+			e.function(name, "Window", slot, func(e *emitter) { e.strip(taps, stride) })
+		}
+	}
+}
+
+const stripPixels = 7
+
+// strip is Depthwise for a few pixels. It keeps a row of weights in registers, and loads each column of the image once.
+func (e *emitter) strip(taps, stride int) {
+	e.setTail(e.field("Channels"))
+	columnStep, weightStep := e.inBytes(e.field("ColumnStride")), e.inBytes(e.field("Channels"))
+	inside := e.integer(e.field("ColumnMask"))
+	e.across(e.field("Channels"), 1, func(g group) {
+		sums := e.newSums(stripPixels, 1, e.zero)
+		row, weight := e.inBytes(e.field("Offset")), e.integer(e.field("Weights"))
+		e.ADDQ(e.field("In"), row)
+		e.ADDQ(g.offset, row)
+		e.ADDQ(g.offset, weight)
+		e.times("tapRow", e.field("TapRows"), func() {
+			weights, pixel := make([]vector, taps), e.integer(row)
+			for i := range weights {
+				weights[i] = e.load(at(weight), g.partial)
+				e.ADDQ(weightStep, weight)
+			}
+			for column := range (stripPixels-1)*stride + taps {
+				e.ifBit(inside, column, func() {
+					x := e.load(at(pixel), g.partial)
+					for i, sum := range sums {
+						if tap := column - i*stride; tap >= 0 && tap < taps {
+							e.VFMADD231PS(weights[tap], x, sum[0])
+						}
+					}
+				})
+				e.ADDQ(columnStep, pixel)
+			}
+			e.ADDQ(e.inBytes(e.field("RowStride")), row)
+		})
+		t := tile{sums: sums, column: g.offset, partial: g.partial}
+		e.addBias(t)
+		e.clampTile(t)
+		out, step, done := e.integer(e.finishField("Out")), e.inBytes(e.finishField("OutStride")), e.newLabel("done")
+		for i, sum := range sums {
+			if i > 0 {
+				e.CMPQ(e.field("Pixels"), immediate(i))
+				e.JEQ(done)
+				e.ADDQ(step, out)
+			}
+			e.store(sum[0], g.place(out, 0), g.partial)
+		}
+		e.Label(string(done))
+	})
 }
 
 // windowChannels covers the channels of some pixels with ever narrower tiles.
 func (e *emitter) windowChannels(kind windowKind, pixel integer, pixels int) {
 	channel := e.zeroInteger()
-	widest := e.tileVectors
-	if kind == weighted && pixels <= 2 { // as at an image's edges, where narrow tiles would wait for their few sums
-		widest = 8 / pixels
-	}
-	for vectors := widest; vectors > 0; vectors /= 2 {
+	for vectors := e.tileVectors; vectors > 0; vectors /= 2 {
 		e.strides("channels", channel, vectors*e.lanes, e.field("Channels"), func() {
 			e.windowTile(kind, pixel, channel, pixels, vectors, false)
 		})
