@@ -3,6 +3,8 @@ package ref
 import (
 	"fmt"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/ir"
 )
 
@@ -32,6 +34,23 @@ func Load(c *ir.Constant) (*ir.Tensor, error) {
 		made[next] = t
 	}
 	return made[c], nil
+}
+
+// LoadWork returns what [Load] would compute.
+func LoadWork(c *ir.Constant) (total ir.Work) {
+	if c.Recipe == nil {
+		return total
+	}
+	order, _ := ingredients(c)
+	for _, next := range order {
+		if r := next.Recipe; r != nil {
+			in := lo.Map(r.Inputs, func(input *ir.Constant, _ int) ir.Type { return input.Type })
+			if out, err := ir.Infer(r.Op, in); err == nil { // Load reports the error
+				total.Add(r.Op.Work(in, out))
+			}
+		}
+	}
+	return total
 }
 
 // ingredients lists root and all that it is made from, each once and after its inputs, and counts their readers.

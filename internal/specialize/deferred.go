@@ -3,7 +3,6 @@ package specialize
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
@@ -14,12 +13,6 @@ type deferral struct {
 	atBounds []*ir.Value // the outputs of the trial; there may be too few, if it failed
 	static   []bool      // which outputs have exactly that type whatever the data
 	work     ir.Work
-}
-
-// Evaluable reports whether op can be computed while compiling.
-func Evaluable(op ir.Op) bool {
-	_, opaque := op.(core.Opaque)
-	return !opaque && ref.Supports(op)
 }
 
 // priceAtBounds expands n as if each bounded input had reached its bound.

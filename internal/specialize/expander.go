@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
 )
 
-const (
-	// maxDepth bounds composites and branches within each other.
-	maxDepth = 256
-	// maxKnown is the most elements in any tensor that is read to work out a shape before the graph runs.
-	maxKnown = 1 << 20
-)
+// maxDepth bounds composites and branches within each other.
+const maxDepth = 256
 
 // expander implements [op.Expander] for one node. A method that does not return unwinds to run,
 // by a panic with a failure or a *deferral.
@@ -62,6 +57,9 @@ func (x *expander) Size(d ir.Dim) (int, bool) { return sizeOf(d, x.binding.Dims)
 
 func (x *expander) Const(t *ir.Tensor) *ir.Value {
 	x.check(t.Check())
+	if t.Shape.Len() > ir.SmallConstant {
+		x.spend(ir.Work{BytesWritten: int64(t.Bytes())})
+	}
 	return x.out.NewConst(x.source.Name, ir.NewConstant(t))
 }
 
@@ -104,6 +102,7 @@ func (x *expander) primitive(o ir.Primitive, in []*ir.Value) []*ir.Value {
 	n.Sources, n.Pin = x.source.Sources, x.source.Pin
 	x.out.Nodes = append(x.out.Nodes, n)
 	x.added = append(x.added, n)
+	x.noteKnowable(n)
 	return out
 }
 
@@ -121,45 +120,6 @@ func (x *expander) inline(g *ir.Graph, in []*ir.Value) ([]*ir.Value, error) {
 		return nil, fmt.Errorf("its graph has %d inputs, but %d are given", len(g.Inputs), len(in))
 	}
 	return x.graph(g, in, x.source)
-}
-
-func (x *expander) Known(v *ir.Value) *ir.Tensor {
-	if v == nil {
-		return nil
-	}
-	t, ok := x.known[v]
-	if !ok && (x.binding.Contents != nil || v.Shape.Len() <= maxKnown) {
-		x.evaluate(v)
-		t = x.known[v]
-	}
-	return t
-}
-
-// evaluate records the contents of v, or that they are not known.
-func (x *expander) evaluate(v *ir.Value) {
-	x.known[v] = nil
-	switch n := v.Producer; {
-	case v.Const != nil:
-		t, err := ref.Load(v.Const)
-		x.check(err)
-		x.known[v] = t
-	case n == nil && x.binding.Contents != nil:
-		if i := slices.IndexFunc(x.out.Inputs, func(p ir.Port) bool { return p.Value == v }); i >= 0 {
-			x.known[v] = x.binding.Contents(i)
-		}
-	case n != nil && !n.Deferred && Evaluable(n.Op):
-		in := make([]*ir.Tensor, len(n.Inputs))
-		for i, input := range n.Inputs {
-			if in[i] = x.Known(input); in[i] == nil {
-				return
-			}
-		}
-		out, err := ref.Apply(n.Op.(ir.Primitive), in)
-		x.check(err)
-		for i, output := range n.Outputs {
-			x.known[output] = out[i]
-		}
-	}
 }
 
 func (x *expander) Defer(bounds ...ir.Type) []*ir.Value {

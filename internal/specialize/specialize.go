@@ -24,11 +24,12 @@ type Binding struct {
 // Graph returns g specialized for b. It leaves g as it is.
 func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
 	s := &specializer{
-		binding: b,
-		out:     &ir.Graph{Name: g.Name, Nodes: make([]*ir.Node, 0, len(g.Nodes))},
-		names:   map[string]bool{},
-		known:   map[*ir.Value]*ir.Tensor{},
-		shadows: map[*ir.Value]*ir.Value{},
+		binding:    b,
+		out:        &ir.Graph{Name: g.Name, Nodes: make([]*ir.Node, 0, len(g.Nodes))},
+		names:      map[string]bool{},
+		computable: map[*ir.Node]bool{},
+		known:      map[*ir.Value]*ir.Tensor{},
+		shadows:    map[*ir.Value]*ir.Value{},
 	}
 	if len(b.Inputs) != len(g.Inputs) {
 		return nil, fmt.Errorf("the graph has %d inputs, but %d are given", len(g.Inputs), len(b.Inputs))
@@ -56,12 +57,14 @@ func Graph(g *ir.Graph, b Binding) (*ir.Graph, error) {
 }
 
 type specializer struct {
-	binding Binding
-	out     *ir.Graph
-	names   map[string]bool
-	known   map[*ir.Value]*ir.Tensor // nil for a value that is known not to be known
-	shadows map[*ir.Value]*ir.Value  // for each bounded value, what it would be at its bound
-	depth   int
+	binding    Binding
+	out        *ir.Graph
+	names      map[string]bool
+	computable map[*ir.Node]bool // from constants alone, or in a run from the inputs too
+	known      map[*ir.Value]*ir.Tensor
+	effort     int64                   // spent of maxEffort
+	shadows    map[*ir.Value]*ir.Value // for each bounded value, what it would be at its bound
+	depth      int
 }
 
 // graph adds the nodes of g, which is the whole graph or else a branch of the node parent.
@@ -142,15 +145,26 @@ func (x *expander) node(in []*ir.Value) ([]*ir.Value, error) {
 
 // name gives the source's name to the node that does most of its work, and the source's value names to the outputs.
 func (s *specializer) name(source *ir.Node, added []*ir.Node, out []*ir.Value) {
+	for _, n := range added {
+		for _, v := range n.Outputs {
+			v.Name = ""
+		}
+	}
+	for k, v := range out {
+		if v.Name == "" {
+			v.Name = source.Outputs[k].Name
+		}
+	}
 	main := Main(added)
 	for i, n := range added {
 		if n != main {
 			n.Name = s.uniqueName(source.Name, i+1)
 		}
 		for j, v := range n.Outputs {
-			if k := slices.Index(out, v); k >= 0 {
-				v.Name = source.Outputs[k].Name
-			} else if v.Name = n.Name; j > 0 || n == main {
+			if v.Name != "" {
+				continue
+			}
+			if v.Name = n.Name; j > 0 || n == main {
 				v.Name += ":" + strconv.Itoa(j)
 			}
 		}

@@ -90,7 +90,14 @@ func (c Conv) Expand(x Expander, in []*ir.Value) []*ir.Value {
 		// PyTorch 2.10 can give two convolutions of one input the same bias. ONNX Runtime reads its start.
 		bias = e.narrow(bias, 0, 0, filters)
 	}
-	return results(e.onto(Add, out, e.perChannel(bias, out)))
+	return results(e.addBias(out, bias))
+}
+
+func (e expansion) addBias(out, bias *ir.Value) *ir.Value {
+	if bias != nil && bias.Shape.Len() != out.Shape[1] {
+		e.Failf("the bias has shape %v, but there are %d filters", bias.Shape, out.Shape[1])
+	}
+	return e.onto(Add, out, e.perChannel(bias, out))
 }
 
 // ConvTranspose is the transpose of [Conv], with weights [channels, filters/Groups, kernel...].
@@ -128,7 +135,7 @@ func (c ConvTranspose) Expand(x Expander, in []*ir.Value) []*ir.Value {
 		w.After[axis] -= extra[axis]
 	}
 	out := e.Apply(core.ConvTranspose{Window: w, Groups: cmp.Or(c.Groups, 1)}, in[0], in[1])
-	return results(e.onto(Add, out, e.perChannel(in[2], out)))
+	return results(e.addBias(out, in[2]))
 }
 
 // Pool takes the maximum or the Average of each window of [batch, channels, spatial...].
