@@ -19,7 +19,8 @@ const cseWindow = 64
 func cse(_ context.Context, u *Unit) error {
 	type entry struct {
 		node     *ir.Node
-		previous int // the entry before it with the same first input, counted from 1
+		previous int  // the entry before it with the same first input, counted from 1
+		merged   bool // its list of sources is its own, and may grow in place
 	}
 	entries := make([]entry, 0, len(u.Graph.Nodes))
 	byValue, byConstant := make([]int, u.Graph.ValueCount()), map[ir.Key]int{} // the latest entries
@@ -34,12 +35,15 @@ func cse(_ context.Context, u *Unit) error {
 		}
 		for at, tried := latest, 0; at > 0 && tried < cseWindow; at, tried = entries[at-1].previous, tried+1 {
 			if twin := entries[at-1].node; sameComputation(twin, n) {
-				twin.Sources = slices.Concat(twin.Sources, n.Sources)
+				if !entries[at-1].merged {
+					twin.Sources, entries[at-1].merged = slices.Clip(twin.Sources), true
+				}
+				twin.Sources = append(twin.Sources, n.Sources...)
 				r.Replace(twin.Outputs...)
 				return
 			}
 		}
-		entries = append(entries, entry{n, latest})
+		entries = append(entries, entry{node: n, previous: latest})
 		if byValue[first.ID] = len(entries); first.Const != nil {
 			byConstant[first.Const.Key] = len(entries)
 		}
