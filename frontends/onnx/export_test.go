@@ -1,6 +1,13 @@
 package onnx
 
-import "github.com/berth/berth/ir"
+import (
+	"github.com/samber/lo"
+
+	"github.com/berth/berth/ir"
+)
+
+// Operators lists the standard operators that are imported.
+func Operators() []string { return append(lo.Keys(operators), "Constant", "If") }
 
 // LoadBytes is Load without a file, which keeps fuzzing quick.
 func LoadBytes(data []byte, options ...Option) (*ir.Graph, error) {

@@ -2,20 +2,26 @@ package onnx_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth/exec"
 	"github.com/berth/berth/frontends/onnx"
 	ot "github.com/berth/berth/internal/onnxtest"
 	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/passes"
 )
 
-// FuzzLoad checks that whatever loads is a valid graph, which expands or is refused in words.
+// FuzzLoad checks that whatever loads is a valid graph, which expands and runs, or is refused in words.
 func FuzzLoad(f *testing.F) {
 	models, err := filepath.Glob(filepath.Join(recordedCases(f), "*_[0-3]_*", "model.onnx"))
 	require.NoError(f, err)
@@ -47,8 +53,36 @@ func FuzzLoad(f *testing.F) {
 			require.NotContains(t, err.Error(), "cannot be applied to", "an expansion panicked")
 		} else {
 			require.NoError(t, ir.Verify(expanded))
+			if isQuick(expanded) {
+				require.NotContains(t, fmt.Sprint(runOnZeros(t.Context(), graph, types)), "runtime error")
+			}
 		}
 	})
+}
+
+func isQuick(g *ir.Graph) bool {
+	var work ir.Work
+	for _, port := range g.Inputs {
+		work.Add(ir.Traffic(nil, []ir.Type{port.Value.Type}))
+	}
+	for _, n := range g.Nodes {
+		if work.Add(n.Work); !n.Deferred {
+			work.Add(n.Op.(ir.Primitive).Work(ir.Types(n.Inputs), ir.Types(n.Outputs)))
+		}
+	}
+	return max(work.Total(ir.FMA), work.BytesWritten) < 1<<20
+}
+
+func runOnZeros(ctx context.Context, g *ir.Graph, types []ir.Type) error {
+	executable, err := passes.Compile(ctx, g, passes.Options{NoCache: true, Threads: 1})
+	if err != nil {
+		return err
+	}
+	in := map[string]*exec.Buffer{}
+	for i, port := range g.Inputs {
+		in[port.Name] = exec.Wrap(lo.Must(ir.NewTensor(types[i])))
+	}
+	return errors.Join(executable.RunBuffers(ctx, in, nil), executable.Close())
 }
 
 func FuzzReadTensor(f *testing.F) {

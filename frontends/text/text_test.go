@@ -1,6 +1,7 @@
 package text_test
 
 import (
+	_ "embed"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -25,34 +26,17 @@ import (
 	"github.com/berth/berth/ir/op/core"
 )
 
-// canonical has every form of statement, as Print writes it.
-const canonical = `berth 1
-name größe
-input x: float32[batch, 2*past + 1, ?, "floor(n/2)"]
-input flag: bool[]
-input ids: int64[n] as ids: int64[3]
-input any: float16[...]
-const w: float32[2, 3] = uniform(7, -0.5, 0.5)
-const wt: float32[3, 2] = core.Strided{Shape: [3, 2], Read: {Strides: [1, 3]}}(w)
-y = Gemm{TransB: true}(x, wt, _) @name(fc) @pin(gpu0) @from(Gemm) @from(bias, Add)
-const limits: float32[4] = [-0, inf, nan, 0xffc00001]
-y~2 = Max(y, limits) @name(second)
-top: int64[2], "top:1": int64[2] = core.TopK{K: 2}(ids)
-z: bounded float32[8] = If{Then: graph {
-	input v: unknown[...]
-	output v
-}}(flag, y~2) @deferred
-const part: int8[9] = [
-	0, 1, 2, 3, 4, 5, 6, -7,
-	8,
-]
-const where: int64[1] = core.TopK{K: 1}(part)[1]
-const tied: float32[2, 3] = same(w)
-output result: float32[batch] = z
-output where
-output w
-output tied
-`
+// Samples of version 1 of the format, as Print writes them. Every later berth must read them.
+var (
+	//go:embed testdata/format1/statements.berth
+	canonical string // every form of statement
+	//go:embed testdata/format1/ops.berth
+	everyOp string // with every attribute, so that renaming a Go type or field fails here
+)
+
+func TestStoredOpsKeepTheirNames(t *testing.T) {
+	assert.Equal(t, everyOp, printed(t, parsed(t, everyOp)))
+}
 
 func TestCanonicalTextPrintsAsItWasWritten(t *testing.T) {
 	source := strings.Replace(canonical, "const tied: float32[2, 3] = same(w)", "const tied = same(w)", 1)

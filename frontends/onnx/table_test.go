@@ -1,0 +1,182 @@
+package onnx_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/samber/lo"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/exec/cpu"
+	"github.com/berth/berth/exec/cuda"
+	"github.com/berth/berth/frontends/onnx"
+	"github.com/berth/berth/internal/irtest"
+	ot "github.com/berth/berth/internal/onnxtest"
+	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
+	"github.com/berth/berth/passes"
+)
+
+var update = flag.Bool("update", false, "rewrite the table in docs/operators.md")
+
+// A sample is a typical node of some operators. Each of its inputs is a shape such as 2x3, in the datum type being tried,
+// in int64 after "i" or in bool after "b"; or constants after "=", or after "f=" for float32 or "t=" for the type being tried.
+type sample struct {
+	operators, inputs, outputs string
+	attributes                 ot.Fields
+}
+
+func samples() []sample {
+	const image = "1x4x4x4"
+	kernel := ot.Ints("kernel_shape", 2, 2)
+	return []sample{
+		{operators: "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Xor " +
+			"Gemm MatMul RMSNormalization LayerNormalization", inputs: "3x3 3x3"},
+		{operators: "Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal " +
+			"Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Swish Tanh ThresholdedRelu Softmax LogSoftmax NonZero " +
+			"Dropout Flatten Identity Shape Size Squeeze Transpose Trilu GlobalAveragePool GlobalMaxPool " +
+			"ArgMax ArgMin ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum", inputs: image},
+		{operators: "Cast", inputs: "3", attributes: ot.Int("to", ot.TypeCode(ir.Int32))},
+		{operators: "CastLike", inputs: "3 i1"},
+		{operators: "Clip", inputs: "3 1 1"},
+		{operators: "Where", inputs: "b3 3 3"},
+		{operators: "Reshape Unsqueeze CumSum", inputs: "3 =-1"},
+		{operators: "Expand Tile", inputs: "1x3 =2,3"},
+		{operators: "Slice", inputs: "3 =1 =3"},
+		{operators: "Split", inputs: "4", outputs: "y,z"},
+		{operators: "TopK", inputs: "4 =2", outputs: "y,z"},
+		{operators: "Concat", inputs: "3 3", attributes: ot.Int("axis", 0)},
+		{operators: "Pad", inputs: "3 =1,1"},
+		{operators: "DepthToSpace SpaceToDepth", inputs: image, attributes: ot.Int("blocksize", 2)},
+		{operators: "Resize", inputs: "4  f=1.5"},
+		{operators: "Upsample", inputs: "4 f=1.5"},
+		{operators: "Constant", attributes: ot.Int("value_int", 1)},
+		{operators: "ConstantOfShape", inputs: "=3"},
+		{operators: "Range", inputs: "t=0 t=3 t=1"},
+		{operators: "Gather GatherElements GatherND", inputs: "3x3 i2x1"},
+		{operators: "Scatter ScatterElements", inputs: "3 i2 2"},
+		{operators: "ScatterND", inputs: "3 i2x1 2"},
+		{operators: "Einsum", inputs: "3x3 3x3", attributes: ot.Text("equation", "ij,jk")},
+		{operators: "Attention", inputs: "1x2x3x4 1x2x3x4 1x2x3x4"},
+		{operators: "RotaryEmbedding", inputs: "1x2x3x4 1x3x2 1x3x2"},
+		{operators: "Conv ConvTranspose", inputs: image + " 4x4x2x2"},
+		{operators: "AveragePool MaxPool", inputs: image, attributes: kernel},
+		{operators: "LRN", inputs: image, attributes: ot.Int("size", 3)},
+		{operators: "BatchNormalization", inputs: image + " 4 4 4 4"},
+		{operators: "InstanceNormalization", inputs: image + " 4 4"},
+		{operators: "GroupNormalization", inputs: image + " 4 4", attributes: ot.Int("num_groups", 2)},
+		{operators: "LSTM", inputs: "2x1x3 1x8x3 1x8x2"},
+		{operators: "GRU", inputs: "2x1x3 1x6x3 1x6x2", attributes: ot.Int("linear_before_reset", 1)},
+		{operators: "NonMaxSuppression", inputs: "1x2x4 1x1x2 =2"},
+		{operators: "If", inputs: "b1", attributes: branches(ot.Node("Not", "in0", "r"), ot.Node("Identity", "in0", "r"))},
+	}
+}
+
+func (s sample) model(operator string, tried ir.DType) ot.Fields {
+	var names []string
+	graph := outputY
+	for i, input := range lo.Ternary(s.inputs == "", nil, strings.Split(s.inputs, " ")) {
+		rest := strings.TrimLeft(input, "ibft")
+		dtype := map[string]ir.DType{"": tried, "t": tried, "i": ir.Int64, "b": ir.Bool, "f": ir.Float32}[strings.TrimSuffix(input, rest)]
+		names = append(names, lo.Ternary(input == "", "", "in"+strconv.Itoa(i)))
+		if list, constant := strings.CutPrefix(rest, "="); constant {
+			values := lo.Map(strings.Split(list, ","), func(text string, _ int) float64 { return lo.Must(strconv.ParseFloat(text, 64)) })
+			dtype = lo.Ternary(input == rest, ir.Int64, dtype)
+			graph = slices.Concat(graph, ot.Initializer(names[i], irtest.Tensor(dtype, ir.Shape{len(values)}, values...)))
+		} else if input != "" {
+			graph = slices.Concat(graph, ot.Input(names[i], dtype, strings.Split(rest, "x")...))
+		}
+	}
+	return ot.Model(23, graph, ot.Node(operator, strings.Join(names, ","), lo.CoalesceOrEmpty(s.outputs, "y"), s.attributes))
+}
+
+type row struct{ primitives, cpu, cuda string }
+
+// row tries the operator in every datum type, and asks each provider about the nodes that it becomes.
+func (s sample) row(t *testing.T, operator string) row {
+	var primitives []string
+	var onCPU, onCUDA []ir.DType
+	for dtype := ir.Float32; dtype.Valid(); dtype++ {
+		graph, err := onnx.LoadBytes(s.model(operator, dtype))
+		require.NoError(t, err, operator)
+		u := passes.NewUnit(graph, passes.Options{})
+		if passes.Run(t.Context(), u, passes.Fold, passes.Fuse, passes.DeadCode) != nil {
+			continue
+		}
+		work := lo.Reject(u.Graph.Nodes, func(n *ir.Node, _ int) bool { return n.IsView() })
+		if onCPU == nil {
+			primitives = lo.Uniq(lo.Map(work, func(n *ir.Node, _ int) string { return primitiveName(n) }))
+		}
+		runsOn := func(p exec.Provider, host bool) bool {
+			return lo.EveryBy(work, func(n *ir.Node) bool { return n.Deferred && host || p.Check(n) == nil })
+		}
+		if runsOn(cpu.New(), true) {
+			onCPU = append(onCPU, dtype)
+		}
+		if runsOn(cuda.New(cuda.Options{}), false) {
+			onCUDA = append(onCUDA, dtype)
+		}
+	}
+	require.NotEmpty(t, onCPU, operator)
+	slices.Sort(primitives)
+	return row{lo.CoalesceOrEmpty(strings.Join(primitives, ", "), "no work"), describeTypes(onCPU), describeTypes(onCUDA)}
+}
+
+func primitiveName(n *ir.Node) string {
+	switch n.Op.(type) {
+	case core.Fn, core.Cast, core.Strided:
+		return "Map"
+	}
+	return lo.Ternary(n.Deferred, "deferred", strings.TrimPrefix(fmt.Sprintf("%T", n.Op), "core."))
+}
+
+func describeTypes(types []ir.DType) string {
+	var words []string
+	for _, group := range []struct {
+		name    string
+		members []ir.DType
+	}{
+		{"floats", []ir.DType{ir.Float16, ir.BFloat16, ir.Float32, ir.Float64}},
+		{"floats but float64", []ir.DType{ir.Float16, ir.BFloat16, ir.Float32}},
+		{"integers", []ir.DType{ir.Int8, ir.Int16, ir.Int32, ir.Int64, ir.Uint8, ir.Uint16, ir.Uint32, ir.Uint64}},
+	} {
+		if lo.Every(types, group.members) {
+			words, types = append(words, group.name), lo.Without(types, group.members...)
+		}
+	}
+	words = append(words, lo.Map(types, func(t ir.DType, _ int) string { return t.String() })...)
+	return strings.NewReplacer("floats, integers, bool", "all", "floats but float64, integers, bool", "all but float64").
+		Replace(lo.CoalesceOrEmpty(strings.Join(words, ", "), "no"))
+}
+
+func TestTheManualsOperatorTableIsCurrent(t *testing.T) {
+	const path, header = "../../docs/operators.md", "| Operators | Become | CPU | CUDA |\n|---|---|---|---|\n"
+	rows := map[string]row{}
+	for _, s := range samples() {
+		for operator := range strings.FieldsSeq(s.operators) {
+			rows[operator] = s.row(t, operator)
+		}
+	}
+	require.ElementsMatch(t, onnx.Operators(), lo.Keys(rows), "each operator needs a sample")
+	var table strings.Builder
+	for _, alike := range lo.PartitionBy(slices.Sorted(maps.Keys(rows)), func(operator string) row { return rows[operator] }) {
+		r := rows[alike[0]]
+		fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", strings.Join(alike, " "), r.primitives, r.cpu, r.cuda)
+	}
+	manual := string(lo.Must(os.ReadFile(path)))
+	before, rest, found := strings.Cut(manual, header)
+	require.True(t, found)
+	old, after, _ := strings.Cut(rest, "\n\n")
+	if *update {
+		require.NoError(t, os.WriteFile(path, []byte(before+header+table.String()+"\n"+after), 0o666))
+		return
+	}
+	require.Equal(t, table.String(), old+"\n", "run: go test ./frontends/onnx -run OperatorTable -update")
+}
