@@ -20,7 +20,7 @@ import (
 )
 
 // An output is right when it is within this share of the expected one's largest magnitude.
-const tolerance = 1e-3
+const tolerance, halfTolerance = 1e-3, 1e-2 // the second is for 16-bit floats
 
 // A turn has at least this many runs.
 const leastRuns = 3
@@ -118,7 +118,11 @@ func (m *model) check() error {
 		if err := errors.Join(wantErr, gotErr); err != nil {
 			return err
 		}
-		if err := onnxtest.CompareScaled(got, want, tolerance); err != nil {
+		within := tolerance
+		if want.DType.Size() == 2 {
+			within = halfTolerance
+		}
+		if err := onnxtest.CompareScaled(got, want, within); err != nil {
 			return fmt.Errorf("output %q: %w", port.Name, err)
 		}
 	}

@@ -65,6 +65,23 @@ func (w *worker) copyFloats(to, from matrix, e extent) {
 	}
 }
 
+// addTo adds a block of floats to another. The elements of their rows are adjacent.
+func (w *worker) addTo(to, from matrix, e extent) {
+	if e.columns > shortAxis {
+		args := &w.elementwise
+		args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, e.rows, e.columns
+		args.In[0], args.In[1] = to.operand(), from.operand()
+		w.Map[core.Add](args)
+		return
+	}
+	sums, terms := ir.Elements[float32](to.data)[to.offset:], ir.Elements[float32](from.data)[from.offset:]
+	for column := range e.columns {
+		for row := range e.rows {
+			sums[row*to.rowStride+column] += terms[row*from.rowStride+column]
+		}
+	}
+}
+
 type number interface {
 	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | float32
 }

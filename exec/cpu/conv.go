@@ -173,12 +173,11 @@ func (k *scatterer) do(w *worker, line int) {
 			for group := 0; first < end && group < k.groups; group++ {
 				pixel, position := source*k.in[last]+first, group*k.kernel.Len()+tapLine*k.kernel[last]+tap
 				to := floatMatrix(sums, (start+first*stride)*k.columns+group*filters, stride*k.columns, 1)
-				args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, end-first, filters
 				if k.weights == nil {
-					args.In[0], args.In[1] = to.operand(), matrix{k.products.data, pixel*pixelStride + position*filters, pixelStride, 1}.operand()
-					w.Map[core.Add](args)
+					w.addTo(to, matrix{k.products.data, pixel*pixelStride + position*filters, pixelStride, 1}, extent{end - first, filters})
 					continue
 				}
+				args.Out, args.OutStride, args.Rows, args.Columns = to.first(), to.rowStride, end-first, filters
 				args.In[0] = matrix{k.products.data, pixel * filters, filters, 1}.operand()
 				args.In[1], args.In[2] = matrix{k.weights.data, position * filters, 0, 1}.operand(), to.operand()
 				w.Map[simd.MulAdd](args)

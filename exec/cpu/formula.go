@@ -105,7 +105,7 @@ func (c *compiler) power(in *instruction) {
 		return
 	}
 	switch exponent, known := c.inputs[in.args[1]].scalar(); {
-	case !known:
+	case !known || math.IsNaN(float64(exponent)):
 	case exponent == 0.5:
 		in.fn, in.arity = core.Sqrt, 1
 	case exponent == -1:
@@ -118,6 +118,12 @@ func (c *compiler) power(in *instruction) {
 			opcode: opFloat, fn: core.Mul, arity: 2, args: [3]int{base, base}, register: c.registers,
 		})
 		c.registers++
+	case exponent != float32(math.Trunc(float64(exponent))): // so a negative base gives NaN, as its logarithm does
+		logarithm, product := c.registers, c.registers+1
+		c.code = append(c.code,
+			instruction{opcode: opFloat, fn: core.Log, arity: 1, args: [3]int{base}, register: logarithm},
+			instruction{opcode: opFloat, fn: core.Mul, arity: 2, args: [3]int{logarithm, in.args[1]}, register: product})
+		in.fn, in.arity, in.args[0], c.registers = core.Exp, 1, product, product+1
 	}
 }
 

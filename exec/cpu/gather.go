@@ -133,7 +133,11 @@ func (k *elementMover) do(w *worker, unit int) {
 	last, size, indices := len(k.shape)-1, k.table.dtype.Size(), ir.Elements[int64](k.indices.data)
 	for line, end := part(unit, k.units, k.shape[:last].Len()); line < end; line++ {
 		start, first := offsetAt(line, k.shape[:last], k.strides), line*k.shape[last]
-		for i := range k.shape[last] {
+		done := 0
+		if size == floatSize && k.strides[last] == 0 && !k.scatters {
+			done = takeWords(k.listed.floats()[first:], k.table.floats()[start:][:k.axis[0]], indices[first:][:k.shape[last]])
+		}
+		for i := done; i < k.shape[last]; i++ {
 			position, ok := w.locate(0, indices[first+i:], k.axis)
 			if !ok {
 				return

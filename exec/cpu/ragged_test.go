@@ -209,6 +209,9 @@ func (r ragged) transposed() {
 func (r ragged) pool() {
 	kernel, side := r.kernel(4)
 	window, spatial := r.window(kernel, side)
+	if last := len(kernel) - 1; r.oneIn(3) { // as when neighbouring channels are averaged
+		kernel[last], window.Strides[last], window.Before[last], window.After[last] = 1, 1, 0, 0
+	}
 	kind := pick(r, core.PoolMax, core.PoolMean, core.PoolPaddedMean)
 	r.Apply(core.Pool{Kind: kind, Size: kernel, Window: window, Ceil: r.oneIn(2)}, r.image(r.float(), r.size(150), spatial))
 }
@@ -260,6 +263,7 @@ func (r ragged) elementwise() {
 	r.Apply(irtest.Transpose(x.Shape, r.Rand.Perm(4)...), x)
 	r.Apply(pick(r, core.Add, core.Mul, core.Max), x, r.in(dtype, x.Shape.With(r.between(0, 3), 1)...))
 	r.Apply(pick(r, core.Exp, core.Erf, core.Sigmoid, core.Softplus, core.Sin, core.Cos), x)
+	r.Apply(core.Pow, r.Apply(core.Abs, x), r.Const(irtest.Tensor(dtype, nil, pick(r, 0.75, 1.5, 2.25))))
 	r.Apply(core.Cast{To: pick(r, ir.Float32, ir.Float16, ir.BFloat16, ir.Int32)}, x)
 }
 

@@ -55,7 +55,7 @@ type windows struct {
 func (b *builder) depthwise(op core.Conv) {
 	weights := b.node.Inputs[1]
 	filters := weights.Shape[0]
-	b.slideWindows(op.Window, weights.Shape[2:], &windows{
+	b.slideWindows(b.node.Inputs[0].Shape[0], b.slides(op.Window, weights.Shape[2:]), &windows{
 		in:       b.repeatChannels(filters / op.Groups),
 		weights:  b.floatInput(weights, channelsLast(filters, weights.Shape[2:].Len())),
 		epilogue: b.epilogue(op.Epilogue, resultMatrix{columns: filters, image: true, takes: biasAndClamp}),
@@ -75,28 +75,55 @@ func (b *builder) repeatChannels(times int) *tensor {
 	return repeated
 }
 
+// pooling takes two axes at a time, from the last on. Those that follow them count as channels.
 func (b *builder) pooling(op core.Pool) bool {
-	if op.Kind == core.PoolArgMax || len(op.Size) > 2 {
+	if op.Kind == core.PoolArgMax {
 		return false
 	}
-	result := resultMatrix{columns: b.node.Inputs[0].Shape[1], image: true}
-	b.slideWindows(op.Window, op.Size, &windows{kind: op.Kind, in: b.repeatChannels(1), epilogue: b.epilogue(core.Map{}, result)})
+	shape, slides := b.node.Inputs[0].Shape, b.slides(op.Window, op.Size)
+	in, channels := b.repeatChannels(1), shape[1]
+	for last := len(slides) - 1; last > 0 && slides[last].changesNothing(); last-- {
+		channels, slides = channels*slides[last].in, slides[:last]
+	}
+	for len(slides) > 0 {
+		first := max(len(slides)-2, 0)
+		images, k := shape[0]*shape[2:2+first].Len(), &windows{kind: op.Kind, in: in, epilogue: &epilogue{columns: channels}}
+		for _, s := range slides[first:] {
+			channels *= s.out
+		}
+		if first == 0 {
+			result := b.node.Outputs[0]
+			k.out = b.resultAs(result, ir.Float32, imageLayout(result.Shape))
+		} else {
+			k.out = b.temporary(ir.Float32, images*channels, plain)
+		}
+		b.slideWindows(images, slides[first:], k)
+		in, slides = k.out, slides[:first]
+	}
 	return true
 }
 
-func (b *builder) slideWindows(w core.Window, kernel ir.Shape, k *windows) {
-	x, out := b.node.Inputs[0], b.node.Outputs[0].Shape
-	along := func(axis int) slide {
-		return slide{x.Shape[2+axis], out[2+axis], kernel[axis], w.Strides[axis], w.Dilations[axis], w.Before[axis], w.After[axis]}
+func (s slide) changesNothing() bool { return s == slide{s.in, s.in, 1, 1, s.dilation, 0, 0} }
+
+// slides returns how the current node's window moves along each axis.
+func (b *builder) slides(w core.Window, kernel ir.Shape) []slide {
+	in, out, all := b.node.Inputs[0].Shape[2:], b.node.Outputs[0].Shape[2:], make([]slide, len(kernel))
+	for axis, taps := range kernel {
+		all[axis] = slide{in[axis], out[axis], taps, w.Strides[axis], w.Dilations[axis], w.Before[axis], w.After[axis]}
 	}
-	k.down, k.along = slide{1, 1, 1, 1, 1, 0, 0}, along(len(kernel)-1)
-	if len(kernel) == 2 {
-		k.down = along(0)
+	return all
+}
+
+// slideWindows emits k for one or two axes.
+func (b *builder) slideWindows(images int, slides []slide, k *windows) {
+	k.down, k.along = slide{1, 1, 1, 1, 1, 0, 0}, slides[len(slides)-1]
+	if len(slides) == 2 {
+		k.down = slides[0]
 	}
 	if k.stretches = k.along.stretches(); k.weights != nil && k.along.dilation == 1 && k.along.out > 2 {
 		k.strip = b.Strip(k.along.taps, k.along.stride)
 	}
-	b.emit(job{k, out[0] * k.down.out, out.Len() * (kernel.Len() + 2) / b.Lanes})
+	b.emit(job{k, images * k.down.out, k.out.elements() * (k.down.taps*k.along.taps + 2) / b.Lanes})
 }
 
 func (k *windows) do(w *worker, line int) {
@@ -169,6 +196,8 @@ func (k *windows) doEmpty(w *worker, pixel int) {
 		if out[i] = result; k.bias.tensor != nil {
 			out[i] = k.bias.floats()[k.bias.Offset+i%k.columns]
 		}
-		out[i] = min(max(out[i], k.low), k.high)
+		if k.clamps {
+			out[i] = min(max(out[i], k.low), k.high)
+		}
 	}
 }

@@ -30,6 +30,8 @@ func avx2() *Kernels {
 	k.Map[core.Sqrt] = avx2Sqrt
 	k.Map[core.Exp] = avx2Exp
 	k.Map[core.Log] = avx2Log
+	k.Map[core.Sin] = avx2Sin
+	k.Map[core.Cos] = avx2Cos
 	k.Map[core.Erf] = avx2Erf
 	k.Map[core.Tanh] = avx2Tanh
 	k.Map[core.Sigmoid] = avx2Sigmoid
@@ -99,6 +101,8 @@ func avx2Recip(args *Elementwise)
 func avx2Sqrt(args *Elementwise)
 func avx2Exp(args *Elementwise)
 func avx2Log(args *Elementwise)
+func avx2Sin(args *Elementwise)
+func avx2Cos(args *Elementwise)
 func avx2Erf(args *Elementwise)
 func avx2Tanh(args *Elementwise)
 func avx2Sigmoid(args *Elementwise)

@@ -42,6 +42,8 @@ func avx512() *Kernels {
 	k.Map[core.Sqrt] = avx512Sqrt
 	k.Map[core.Exp] = avx512Exp
 	k.Map[core.Log] = avx512Log
+	k.Map[core.Sin] = avx512Sin
+	k.Map[core.Cos] = avx512Cos
 	k.Map[core.Erf] = avx512Erf
 	k.Map[core.Tanh] = avx512Tanh
 	k.Map[core.Sigmoid] = avx512Sigmoid
@@ -123,6 +125,8 @@ func avx512Recip(args *Elementwise)
 func avx512Sqrt(args *Elementwise)
 func avx512Exp(args *Elementwise)
 func avx512Log(args *Elementwise)
+func avx512Sin(args *Elementwise)
+func avx512Cos(args *Elementwise)
 func avx512Erf(args *Elementwise)
 func avx512Tanh(args *Elementwise)
 func avx512Sigmoid(args *Elementwise)

@@ -7899,23 +7899,429 @@ skip10:
 	RET
 
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·avx512Erf(SB), $0-8
+TEXT ·avx512Sin(SB), $0-8
 	MOVQ         args+0(FP), AX
 	VBROADCASTSS constants<>+112(SB), Z0
-	VBROADCASTSS constants<>+116(SB), Z1
-	VBROADCASTSS constants<>+120(SB), Z2
-	VBROADCASTSS constants<>+124(SB), Z3
-	VBROADCASTSS constants<>+128(SB), Z4
-	VBROADCASTSS constants<>+132(SB), Z5
-	VBROADCASTSS constants<>+136(SB), Z6
-	VBROADCASTSS constants<>+140(SB), Z7
-	VBROADCASTSS constants<>+144(SB), Z8
-	VBROADCASTSS constants<>+148(SB), Z9
-	VBROADCASTSS constants<>+152(SB), Z10
-	VBROADCASTSS constants<>+156(SB), Z11
-	VBROADCASTSS constants<>+160(SB), Z12
+	VBROADCASTSS constants<>+8(SB), Z1
+	VBROADCASTSS constants<>+116(SB), Z2
+	VBROADCASTSS constants<>+120(SB), Z3
+	VBROADCASTSS constants<>+124(SB), Z4
+	VBROADCASTSS constants<>+128(SB), Z5
+	VBROADCASTSS constants<>+132(SB), Z6
+	VBROADCASTSS constants<>+136(SB), Z7
+	VBROADCASTSS constants<>+140(SB), Z8
+	VBROADCASTSS constants<>+144(SB), Z9
+	VBROADCASTSS constants<>+148(SB), Z10
+	VBROADCASTSS constants<>+12(SB), Z11
+	MOVQ         Elementwise_Columns+0(AX), CX
+	NEGQ         CX
+	ANDQ         $+15, CX
+	LEAQ         lanes<>+0(SB), DX
+	VMOVUPS      (DX)(CX*4), Z12
+	VPMOVD2M     Z12, K1
+	MOVQ         Elementwise_Out+0(AX), CX
+	MOVQ         Elementwise_OutStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX      Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ         Elementwise_Rows+0(AX), DI
+
+row1:
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R8*1), Z12
+	VMOVUPS 64(BX)(R8*1), Z13
+	VMOVUPS 128(BX)(R8*1), Z14
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Z12
+	VMOVAPS      Z12, Z13
+	VMOVAPS      Z12, Z14
+
+done4:
+	VMOVAPS      Z1, Z15
+	VMOVAPS      Z1, Z16
+	VMOVAPS      Z1, Z17
+	VFMADD231PS  Z0, Z12, Z15
+	VFMADD231PS  Z0, Z13, Z16
+	VFMADD231PS  Z0, Z14, Z17
+	VRNDSCALEPS  $0x08, Z15, Z15
+	VRNDSCALEPS  $0x08, Z16, Z16
+	VRNDSCALEPS  $0x08, Z17, Z19
+	VSUBPS       Z1, Z15, Z17
+	VSUBPS       Z1, Z16, Z18
+	VSUBPS       Z1, Z19, Z20
+	VMOVAPS      Z12, Z12
+	VMOVAPS      Z13, Z13
+	VMOVAPS      Z14, Z14
+	VFNMADD231PS Z2, Z17, Z12
+	VFNMADD231PS Z2, Z18, Z13
+	VFNMADD231PS Z2, Z20, Z14
+	VFNMADD231PS Z3, Z17, Z12
+	VFNMADD231PS Z3, Z18, Z13
+	VFNMADD231PS Z3, Z20, Z14
+	VFNMADD231PS Z4, Z17, Z12
+	VFNMADD231PS Z4, Z18, Z13
+	VFNMADD231PS Z4, Z20, Z14
+	VCVTPS2DQ    Z15, Z15
+	VCVTPS2DQ    Z16, Z16
+	VCVTPS2DQ    Z19, Z21
+	VPSLLD       $0x1f, Z15, Z15
+	VPSLLD       $0x1f, Z16, Z16
+	VPSLLD       $0x1f, Z21, Z21
+	VMULPS       Z12, Z12, Z17
+	VMULPS       Z13, Z13, Z19
+	VMULPS       Z14, Z14, Z22
+	VMOVAPS      Z5, Z18
+	VMOVAPS      Z5, Z20
+	VMOVAPS      Z5, Z23
+	VFMADD213PS  Z6, Z17, Z18
+	VFMADD213PS  Z6, Z19, Z20
+	VFMADD213PS  Z6, Z22, Z23
+	VFMADD213PS  Z7, Z17, Z18
+	VFMADD213PS  Z7, Z19, Z20
+	VFMADD213PS  Z7, Z22, Z23
+	VFMADD213PS  Z8, Z17, Z18
+	VFMADD213PS  Z8, Z19, Z20
+	VFMADD213PS  Z8, Z22, Z23
+	VFMADD213PS  Z9, Z17, Z18
+	VFMADD213PS  Z9, Z19, Z20
+	VFMADD213PS  Z9, Z22, Z23
+	VFMADD213PS  Z10, Z17, Z18
+	VFMADD213PS  Z10, Z19, Z20
+	VFMADD213PS  Z10, Z22, Z23
+	VFMADD213PS  Z11, Z17, Z18
+	VFMADD213PS  Z11, Z19, Z20
+	VFMADD213PS  Z11, Z22, Z23
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z20, Z13, Z13
+	VMULPS       Z23, Z14, Z14
+	VXORPS       Z15, Z12, Z12
+	VXORPS       Z16, Z13, Z13
+	VXORPS       Z21, Z14, Z14
+	VMOVUPS      Z12, (CX)(R8*1)
+	VMOVUPS      Z13, 64(CX)(R8*1)
+	VMOVUPS      Z14, 128(CX)(R8*1)
+	ADDQ         $+192, R8
+	LEAQ         192(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z12
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z12
+
+done8:
+	VMOVAPS      Z1, Z13
+	VFMADD231PS  Z0, Z12, Z13
+	VRNDSCALEPS  $0x08, Z13, Z13
+	VSUBPS       Z1, Z13, Z14
+	VMOVAPS      Z12, Z12
+	VFNMADD231PS Z2, Z14, Z12
+	VFNMADD231PS Z3, Z14, Z12
+	VFNMADD231PS Z4, Z14, Z12
+	VCVTPS2DQ    Z13, Z13
+	VPSLLD       $0x1f, Z13, Z13
+	VMULPS       Z12, Z12, Z14
+	VMOVAPS      Z5, Z15
+	VFMADD213PS  Z6, Z14, Z15
+	VFMADD213PS  Z7, Z14, Z15
+	VFMADD213PS  Z8, Z14, Z15
+	VFMADD213PS  Z9, Z14, Z15
+	VFMADD213PS  Z10, Z14, Z15
+	VFMADD213PS  Z11, Z14, Z15
+	VMULPS       Z15, Z12, Z12
+	VXORPS       Z13, Z12, Z12
+	VMOVUPS      Z12, (CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z12
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z12
+
+done11:
+	VMOVAPS      Z1, Z13
+	VFMADD231PS  Z0, Z12, Z13
+	VRNDSCALEPS  $0x08, Z13, Z13
+	VSUBPS       Z1, Z13, Z14
+	VMOVAPS      Z12, Z12
+	VFNMADD231PS Z2, Z14, Z12
+	VFNMADD231PS Z3, Z14, Z12
+	VFNMADD231PS Z4, Z14, Z12
+	VCVTPS2DQ    Z13, Z13
+	VPSLLD       $0x1f, Z13, Z13
+	VMULPS       Z12, Z12, Z14
+	VMOVAPS      Z5, Z15
+	VFMADD213PS  Z6, Z14, Z15
+	VFMADD213PS  Z7, Z14, Z15
+	VFMADD213PS  Z8, Z14, Z15
+	VFMADD213PS  Z9, Z14, Z15
+	VFMADD213PS  Z10, Z14, Z15
+	VFMADD213PS  Z11, Z14, Z15
+	VMULPS       Z15, Z12, Z12
+	VXORPS       Z13, Z12, Z12
+	VMOVUPS      Z12, K1, (CX)(R8*1)
+
+skip10:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, BX
+	ADDQ DX, CX
+	DECQ DI
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Cos(SB), $0-8
+	MOVQ         args+0(FP), AX
+	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+152(SB), Z1
+	VBROADCASTSS constants<>+116(SB), Z2
+	VBROADCASTSS constants<>+120(SB), Z3
+	VBROADCASTSS constants<>+124(SB), Z4
+	VBROADCASTSS constants<>+128(SB), Z5
+	VBROADCASTSS constants<>+132(SB), Z6
+	VBROADCASTSS constants<>+136(SB), Z7
+	VBROADCASTSS constants<>+140(SB), Z8
+	VBROADCASTSS constants<>+144(SB), Z9
+	VBROADCASTSS constants<>+148(SB), Z10
+	VBROADCASTSS constants<>+12(SB), Z11
+	MOVQ         Elementwise_Columns+0(AX), CX
+	NEGQ         CX
+	ANDQ         $+15, CX
+	LEAQ         lanes<>+0(SB), DX
+	VMOVUPS      (DX)(CX*4), Z12
+	VPMOVD2M     Z12, K1
+	MOVQ         Elementwise_Out+0(AX), CX
+	MOVQ         Elementwise_OutStride+0(AX), DX
+	SHLQ         $0x02, DX
+	MOVQ         Elementwise_In+0*Operand__size+Operand_Data+0(AX), BX
+	MOVBQZX      Elementwise_In+0*Operand__size+Operand_Broadcast+0(AX), SI
+	MOVQ         Elementwise_Rows+0(AX), DI
+
+row1:
+	XORQ R8, R8
+	MOVQ Elementwise_Columns+0(AX), R9
+	SHLQ $0x02, R9
+	LEAQ 192(R8), R10
+	CMPQ R10, R9
+	JGT  skip2
+
+vectors3:
+	TESTQ   SI, SI
+	JNE     skip5
+	VMOVUPS (BX)(R8*1), Z12
+	VMOVUPS 64(BX)(R8*1), Z13
+	VMOVUPS 128(BX)(R8*1), Z14
+	JMP     done4
+
+skip5:
+	VBROADCASTSS (BX), Z12
+	VMOVAPS      Z12, Z13
+	VMOVAPS      Z12, Z14
+
+done4:
+	VMOVAPS      Z1, Z15
+	VMOVAPS      Z1, Z16
+	VMOVAPS      Z1, Z17
+	VFMADD231PS  Z0, Z12, Z15
+	VFMADD231PS  Z0, Z13, Z16
+	VFMADD231PS  Z0, Z14, Z17
+	VRNDSCALEPS  $0x08, Z15, Z15
+	VRNDSCALEPS  $0x08, Z16, Z16
+	VRNDSCALEPS  $0x08, Z17, Z19
+	VSUBPS       Z1, Z15, Z17
+	VSUBPS       Z1, Z16, Z18
+	VSUBPS       Z1, Z19, Z20
+	VMOVAPS      Z12, Z12
+	VMOVAPS      Z13, Z13
+	VMOVAPS      Z14, Z14
+	VFNMADD231PS Z2, Z17, Z12
+	VFNMADD231PS Z2, Z18, Z13
+	VFNMADD231PS Z2, Z20, Z14
+	VFNMADD231PS Z3, Z17, Z12
+	VFNMADD231PS Z3, Z18, Z13
+	VFNMADD231PS Z3, Z20, Z14
+	VFNMADD231PS Z4, Z17, Z12
+	VFNMADD231PS Z4, Z18, Z13
+	VFNMADD231PS Z4, Z20, Z14
+	VCVTPS2DQ    Z15, Z15
+	VCVTPS2DQ    Z16, Z16
+	VCVTPS2DQ    Z19, Z21
+	VPSLLD       $0x1f, Z15, Z15
+	VPSLLD       $0x1f, Z16, Z16
+	VPSLLD       $0x1f, Z21, Z21
+	VMULPS       Z12, Z12, Z17
+	VMULPS       Z13, Z13, Z19
+	VMULPS       Z14, Z14, Z22
+	VMOVAPS      Z5, Z18
+	VMOVAPS      Z5, Z20
+	VMOVAPS      Z5, Z23
+	VFMADD213PS  Z6, Z17, Z18
+	VFMADD213PS  Z6, Z19, Z20
+	VFMADD213PS  Z6, Z22, Z23
+	VFMADD213PS  Z7, Z17, Z18
+	VFMADD213PS  Z7, Z19, Z20
+	VFMADD213PS  Z7, Z22, Z23
+	VFMADD213PS  Z8, Z17, Z18
+	VFMADD213PS  Z8, Z19, Z20
+	VFMADD213PS  Z8, Z22, Z23
+	VFMADD213PS  Z9, Z17, Z18
+	VFMADD213PS  Z9, Z19, Z20
+	VFMADD213PS  Z9, Z22, Z23
+	VFMADD213PS  Z10, Z17, Z18
+	VFMADD213PS  Z10, Z19, Z20
+	VFMADD213PS  Z10, Z22, Z23
+	VFMADD213PS  Z11, Z17, Z18
+	VFMADD213PS  Z11, Z19, Z20
+	VFMADD213PS  Z11, Z22, Z23
+	VMULPS       Z18, Z12, Z12
+	VMULPS       Z20, Z13, Z13
+	VMULPS       Z23, Z14, Z14
+	VXORPS       Z15, Z12, Z12
+	VXORPS       Z16, Z13, Z13
+	VXORPS       Z21, Z14, Z14
+	VMOVUPS      Z12, (CX)(R8*1)
+	VMOVUPS      Z13, 64(CX)(R8*1)
+	VMOVUPS      Z14, 128(CX)(R8*1)
+	ADDQ         $+192, R8
+	LEAQ         192(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors3
+
+skip2:
+	LEAQ 64(R8), R10
+	CMPQ R10, R9
+	JGT  skip6
+
+vectors7:
+	TESTQ   SI, SI
+	JNE     skip9
+	VMOVUPS (BX)(R8*1), Z12
+	JMP     done8
+
+skip9:
+	VBROADCASTSS (BX), Z12
+
+done8:
+	VMOVAPS      Z1, Z13
+	VFMADD231PS  Z0, Z12, Z13
+	VRNDSCALEPS  $0x08, Z13, Z13
+	VSUBPS       Z1, Z13, Z14
+	VMOVAPS      Z12, Z12
+	VFNMADD231PS Z2, Z14, Z12
+	VFNMADD231PS Z3, Z14, Z12
+	VFNMADD231PS Z4, Z14, Z12
+	VCVTPS2DQ    Z13, Z13
+	VPSLLD       $0x1f, Z13, Z13
+	VMULPS       Z12, Z12, Z14
+	VMOVAPS      Z5, Z15
+	VFMADD213PS  Z6, Z14, Z15
+	VFMADD213PS  Z7, Z14, Z15
+	VFMADD213PS  Z8, Z14, Z15
+	VFMADD213PS  Z9, Z14, Z15
+	VFMADD213PS  Z10, Z14, Z15
+	VFMADD213PS  Z11, Z14, Z15
+	VMULPS       Z15, Z12, Z12
+	VXORPS       Z13, Z12, Z12
+	VMOVUPS      Z12, (CX)(R8*1)
+	ADDQ         $+64, R8
+	LEAQ         64(R8), R10
+	CMPQ         R10, R9
+	JLE          vectors7
+
+skip6:
+	TESTQ     $+15, Elementwise_Columns+0(AX)
+	JEQ       skip10
+	TESTQ     SI, SI
+	JNE       skip12
+	VMOVUPS.Z (BX)(R8*1), K1, Z12
+	JMP       done11
+
+skip12:
+	VBROADCASTSS (BX), Z12
+
+done11:
+	VMOVAPS      Z1, Z13
+	VFMADD231PS  Z0, Z12, Z13
+	VRNDSCALEPS  $0x08, Z13, Z13
+	VSUBPS       Z1, Z13, Z14
+	VMOVAPS      Z12, Z12
+	VFNMADD231PS Z2, Z14, Z12
+	VFNMADD231PS Z3, Z14, Z12
+	VFNMADD231PS Z4, Z14, Z12
+	VCVTPS2DQ    Z13, Z13
+	VPSLLD       $0x1f, Z13, Z13
+	VMULPS       Z12, Z12, Z14
+	VMOVAPS      Z5, Z15
+	VFMADD213PS  Z6, Z14, Z15
+	VFMADD213PS  Z7, Z14, Z15
+	VFMADD213PS  Z8, Z14, Z15
+	VFMADD213PS  Z9, Z14, Z15
+	VFMADD213PS  Z10, Z14, Z15
+	VFMADD213PS  Z11, Z14, Z15
+	VMULPS       Z15, Z12, Z12
+	VXORPS       Z13, Z12, Z12
+	VMOVUPS      Z12, K1, (CX)(R8*1)
+
+skip10:
+	MOVQ Elementwise_In+0*Operand__size+Operand_Stride+0(AX), R8
+	SHLQ $0x02, R8
+	ADDQ R8, BX
+	ADDQ DX, CX
+	DECQ DI
+	JNE  row1
+	VZEROUPPER
+	RET
+
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Erf(SB), $0-8
+	MOVQ         args+0(FP), AX
+	VBROADCASTSS constants<>+156(SB), Z0
+	VBROADCASTSS constants<>+160(SB), Z1
+	VBROADCASTSS constants<>+164(SB), Z2
+	VBROADCASTSS constants<>+168(SB), Z3
+	VBROADCASTSS constants<>+172(SB), Z4
+	VBROADCASTSS constants<>+176(SB), Z5
+	VBROADCASTSS constants<>+180(SB), Z6
+	VBROADCASTSS constants<>+184(SB), Z7
+	VBROADCASTSS constants<>+188(SB), Z8
+	VBROADCASTSS constants<>+192(SB), Z9
+	VBROADCASTSS constants<>+196(SB), Z10
+	VBROADCASTSS constants<>+200(SB), Z11
+	VBROADCASTSS constants<>+204(SB), Z12
 	VBROADCASTSS constants<>+12(SB), Z13
-	VBROADCASTSS constants<>+164(SB), Z14
+	VBROADCASTSS constants<>+208(SB), Z14
 	MOVQ         Elementwise_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
@@ -8102,18 +8508,18 @@ skip10:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512Tanh(SB), $0-8
 	MOVQ         args+0(FP), AX
-	VBROADCASTSS constants<>+168(SB), Z0
-	VBROADCASTSS constants<>+172(SB), Z1
-	VBROADCASTSS constants<>+176(SB), Z2
-	VBROADCASTSS constants<>+180(SB), Z3
-	VBROADCASTSS constants<>+184(SB), Z4
-	VBROADCASTSS constants<>+188(SB), Z5
+	VBROADCASTSS constants<>+212(SB), Z0
+	VBROADCASTSS constants<>+216(SB), Z1
+	VBROADCASTSS constants<>+220(SB), Z2
+	VBROADCASTSS constants<>+224(SB), Z3
+	VBROADCASTSS constants<>+228(SB), Z4
+	VBROADCASTSS constants<>+232(SB), Z5
 	VBROADCASTSS constants<>+12(SB), Z6
-	VBROADCASTSS constants<>+192(SB), Z7
-	VBROADCASTSS constants<>+196(SB), Z8
-	VBROADCASTSS constants<>+200(SB), Z9
-	VBROADCASTSS constants<>+204(SB), Z10
-	VBROADCASTSS constants<>+164(SB), Z11
+	VBROADCASTSS constants<>+236(SB), Z7
+	VBROADCASTSS constants<>+240(SB), Z8
+	VBROADCASTSS constants<>+244(SB), Z9
+	VBROADCASTSS constants<>+248(SB), Z10
+	VBROADCASTSS constants<>+208(SB), Z11
 	MOVQ         Elementwise_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
@@ -8291,7 +8697,7 @@ skip10:
 TEXT ·avx512Sigmoid(SB), $0-8
 	MOVQ         args+0(FP), AX
 	VBROADCASTSS constants<>+12(SB), Z0
-	VBROADCASTSS constants<>+208(SB), Z1
+	VBROADCASTSS constants<>+252(SB), Z1
 	VBROADCASTSS constants<>+32(SB), Z2
 	VBROADCASTSS constants<>+36(SB), Z3
 	VBROADCASTSS constants<>+40(SB), Z4
@@ -8443,7 +8849,7 @@ skip10:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512Silu(SB), $0-8
 	MOVQ         args+0(FP), AX
-	VBROADCASTSS constants<>+208(SB), Z0
+	VBROADCASTSS constants<>+252(SB), Z0
 	VBROADCASTSS constants<>+32(SB), Z1
 	VBROADCASTSS constants<>+36(SB), Z2
 	VBROADCASTSS constants<>+40(SB), Z3
@@ -8596,21 +9002,21 @@ skip10:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512Gelu(SB), $0-8
 	MOVQ         args+0(FP), AX
-	VBROADCASTSS constants<>+212(SB), Z0
-	VBROADCASTSS constants<>+216(SB), Z1
-	VBROADCASTSS constants<>+220(SB), Z2
-	VBROADCASTSS constants<>+224(SB), Z3
-	VBROADCASTSS constants<>+228(SB), Z4
-	VBROADCASTSS constants<>+232(SB), Z5
-	VBROADCASTSS constants<>+236(SB), Z6
-	VBROADCASTSS constants<>+240(SB), Z7
-	VBROADCASTSS constants<>+244(SB), Z8
-	VBROADCASTSS constants<>+248(SB), Z9
-	VBROADCASTSS constants<>+252(SB), Z10
-	VBROADCASTSS constants<>+256(SB), Z11
-	VBROADCASTSS constants<>+260(SB), Z12
+	VBROADCASTSS constants<>+256(SB), Z0
+	VBROADCASTSS constants<>+260(SB), Z1
+	VBROADCASTSS constants<>+264(SB), Z2
+	VBROADCASTSS constants<>+268(SB), Z3
+	VBROADCASTSS constants<>+272(SB), Z4
+	VBROADCASTSS constants<>+276(SB), Z5
+	VBROADCASTSS constants<>+280(SB), Z6
+	VBROADCASTSS constants<>+284(SB), Z7
+	VBROADCASTSS constants<>+288(SB), Z8
+	VBROADCASTSS constants<>+292(SB), Z9
+	VBROADCASTSS constants<>+296(SB), Z10
+	VBROADCASTSS constants<>+300(SB), Z11
+	VBROADCASTSS constants<>+304(SB), Z12
 	VBROADCASTSS constants<>+12(SB), Z13
-	VBROADCASTSS constants<>+264(SB), Z14
+	VBROADCASTSS constants<>+152(SB), Z14
 	MOVQ         Elementwise_Columns+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
@@ -8802,8 +9208,8 @@ skip10:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512GeluTanh(SB), $0-8
 	MOVQ         args+0(FP), AX
-	VBROADCASTSS constants<>+268(SB), Z0
-	VBROADCASTSS constants<>+272(SB), Z1
+	VBROADCASTSS constants<>+308(SB), Z0
+	VBROADCASTSS constants<>+312(SB), Z1
 	VBROADCASTSS constants<>+32(SB), Z2
 	VBROADCASTSS constants<>+36(SB), Z3
 	VBROADCASTSS constants<>+40(SB), Z4
@@ -11645,7 +12051,7 @@ TEXT ·avx512Softmax(SB), $0-8
 	VBROADCASTSS constants<>+108(SB), Z0
 	VBROADCASTSS constants<>+8(SB), Z1
 	VBROADCASTSS constants<>+24(SB), Z2
-	VBROADCASTSS constants<>+276(SB), Z3
+	VBROADCASTSS constants<>+316(SB), Z3
 	VBROADCASTSS constants<>+32(SB), Z4
 	VBROADCASTSS constants<>+36(SB), Z5
 	VBROADCASTSS constants<>+40(SB), Z6
@@ -11928,7 +12334,7 @@ TEXT ·avx512LogSoftmax(SB), $0-8
 	VBROADCASTSS constants<>+108(SB), Z0
 	VBROADCASTSS constants<>+8(SB), Z1
 	VBROADCASTSS constants<>+24(SB), Z2
-	VBROADCASTSS constants<>+276(SB), Z3
+	VBROADCASTSS constants<>+316(SB), Z3
 	VBROADCASTSS constants<>+32(SB), Z4
 	VBROADCASTSS constants<>+36(SB), Z5
 	VBROADCASTSS constants<>+40(SB), Z6
@@ -18182,11 +18588,11 @@ skip13:
 // Requires: AVX, AVX512DQ, AVX512F, CMOV
 TEXT ·avx512WinogradIn4(SB), $2368-8
 	MOVQ         args+0(FP), AX
-	VBROADCASTSS constants<>+280(SB), Z0
-	VBROADCASTSS constants<>+284(SB), Z1
-	VBROADCASTSS constants<>+288(SB), Z2
+	VBROADCASTSS constants<>+320(SB), Z0
+	VBROADCASTSS constants<>+324(SB), Z1
+	VBROADCASTSS constants<>+328(SB), Z2
 	VBROADCASTSS constants<>+100(SB), Z3
-	VBROADCASTSS constants<>+292(SB), Z4
+	VBROADCASTSS constants<>+332(SB), Z4
 	MOVQ         Winograd_Channels+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
@@ -18496,8 +18902,8 @@ skip11:
 TEXT ·avx512WinogradOut4(SB), $2368-8
 	MOVQ         args+0(FP), AX
 	VBROADCASTSS constants<>+100(SB), Z0
-	VBROADCASTSS constants<>+284(SB), Z1
-	VBROADCASTSS constants<>+296(SB), Z2
+	VBROADCASTSS constants<>+324(SB), Z1
+	VBROADCASTSS constants<>+336(SB), Z2
 	MOVQ         Winograd_Channels+0(AX), CX
 	NEGQ         CX
 	ANDQ         $+15, CX
@@ -18889,54 +19295,64 @@ DATA constants<>+96(SB)/4, $0x3f2aaaab
 DATA constants<>+100(SB)/4, $0x40000000
 DATA constants<>+104(SB)/4, $0x7f800000
 DATA constants<>+108(SB)/4, $0xff800000
-DATA constants<>+112(SB)/4, $0xc0766666
-DATA constants<>+116(SB)/4, $0x40766666
-DATA constants<>+120(SB)/4, $0x360d7b92
-DATA constants<>+124(SB)/4, $0x3995c6d6
-DATA constants<>+128(SB)/4, $0x3b70c7e8
-DATA constants<>+132(SB)/4, $0x3d56f544
-DATA constants<>+136(SB)/4, $0x3e4068da
-DATA constants<>+140(SB)/4, $0x3f906eba
-DATA constants<>+144(SB)/4, $0x382273e8
-DATA constants<>+148(SB)/4, $0x3a96255d
-DATA constants<>+152(SB)/4, $0x3c723d22
-DATA constants<>+156(SB)/4, $0x3de7b0a5
-DATA constants<>+160(SB)/4, $0x3effecfb
-DATA constants<>+164(SB)/4, $0xbf800000
-DATA constants<>+168(SB)/4, $0xc10b3333
-DATA constants<>+172(SB)/4, $0x410b3333
-DATA constants<>+176(SB)/4, $0x326ec2a5
-DATA constants<>+180(SB)/4, $0x37b01bfd
-DATA constants<>+184(SB)/4, $0x3b669ac3
-DATA constants<>+188(SB)/4, $0x3e093886
-DATA constants<>+192(SB)/4, $0x3556a7db
-DATA constants<>+196(SB)/4, $0x39ae414b
-DATA constants<>+200(SB)/4, $0x3cd4b458
-DATA constants<>+204(SB)/4, $0x3eef46e9
-DATA constants<>+208(SB)/4, $0xbfb8aa3b
-DATA constants<>+212(SB)/4, $0xc0ae3b2a
-DATA constants<>+216(SB)/4, $0x40ae3b2a
-DATA constants<>+220(SB)/4, $0x32c81635
-DATA constants<>+224(SB)/4, $0x36d3d0f5
-DATA constants<>+228(SB)/4, $0x392a41ff
-DATA constants<>+232(SB)/4, $0x3b97ff91
-DATA constants<>+236(SB)/4, $0x3d080dda
-DATA constants<>+240(SB)/4, $0x3ecc4229
-DATA constants<>+244(SB)/4, $0x35a273e8
-DATA constants<>+248(SB)/4, $0x3896255d
-DATA constants<>+252(SB)/4, $0x3af23d22
-DATA constants<>+256(SB)/4, $0x3ce7b0a5
-DATA constants<>+260(SB)/4, $0x3e7fecfb
-DATA constants<>+264(SB)/4, $0x3f000000
-DATA constants<>+268(SB)/4, $0xbdd2d3e8
-DATA constants<>+272(SB)/4, $0xc0135761
-DATA constants<>+276(SB)/4, $0xc2f00000
-DATA constants<>+280(SB)/4, $0xc0a00000
-DATA constants<>+284(SB)/4, $0x40800000
-DATA constants<>+288(SB)/4, $0xc0800000
-DATA constants<>+292(SB)/4, $0xc0000000
-DATA constants<>+296(SB)/4, $0x41000000
-GLOBL constants<>(SB), RODATA|NOPTR, $300
+DATA constants<>+112(SB)/4, $0x3ea2f983
+DATA constants<>+116(SB)/4, $0x40490fdb
+DATA constants<>+120(SB)/4, $0xb3bbbd2e
+DATA constants<>+124(SB)/4, $0xa7772ced
+DATA constants<>+128(SB)/4, $0x2f309231
+DATA constants<>+132(SB)/4, $0xb2d7322b
+DATA constants<>+136(SB)/4, $0x3638ef1d
+DATA constants<>+140(SB)/4, $0xb9500d01
+DATA constants<>+144(SB)/4, $0x3c088889
+DATA constants<>+148(SB)/4, $0xbe2aaaab
+DATA constants<>+152(SB)/4, $0x3f000000
+DATA constants<>+156(SB)/4, $0xc0766666
+DATA constants<>+160(SB)/4, $0x40766666
+DATA constants<>+164(SB)/4, $0x360d7b92
+DATA constants<>+168(SB)/4, $0x3995c6d6
+DATA constants<>+172(SB)/4, $0x3b70c7e8
+DATA constants<>+176(SB)/4, $0x3d56f544
+DATA constants<>+180(SB)/4, $0x3e4068da
+DATA constants<>+184(SB)/4, $0x3f906eba
+DATA constants<>+188(SB)/4, $0x382273e8
+DATA constants<>+192(SB)/4, $0x3a96255d
+DATA constants<>+196(SB)/4, $0x3c723d22
+DATA constants<>+200(SB)/4, $0x3de7b0a5
+DATA constants<>+204(SB)/4, $0x3effecfb
+DATA constants<>+208(SB)/4, $0xbf800000
+DATA constants<>+212(SB)/4, $0xc10b3333
+DATA constants<>+216(SB)/4, $0x410b3333
+DATA constants<>+220(SB)/4, $0x326ec2a5
+DATA constants<>+224(SB)/4, $0x37b01bfd
+DATA constants<>+228(SB)/4, $0x3b669ac3
+DATA constants<>+232(SB)/4, $0x3e093886
+DATA constants<>+236(SB)/4, $0x3556a7db
+DATA constants<>+240(SB)/4, $0x39ae414b
+DATA constants<>+244(SB)/4, $0x3cd4b458
+DATA constants<>+248(SB)/4, $0x3eef46e9
+DATA constants<>+252(SB)/4, $0xbfb8aa3b
+DATA constants<>+256(SB)/4, $0xc0ae3b2a
+DATA constants<>+260(SB)/4, $0x40ae3b2a
+DATA constants<>+264(SB)/4, $0x32c81635
+DATA constants<>+268(SB)/4, $0x36d3d0f5
+DATA constants<>+272(SB)/4, $0x392a41ff
+DATA constants<>+276(SB)/4, $0x3b97ff91
+DATA constants<>+280(SB)/4, $0x3d080dda
+DATA constants<>+284(SB)/4, $0x3ecc4229
+DATA constants<>+288(SB)/4, $0x35a273e8
+DATA constants<>+292(SB)/4, $0x3896255d
+DATA constants<>+296(SB)/4, $0x3af23d22
+DATA constants<>+300(SB)/4, $0x3ce7b0a5
+DATA constants<>+304(SB)/4, $0x3e7fecfb
+DATA constants<>+308(SB)/4, $0xbdd2d3e8
+DATA constants<>+312(SB)/4, $0xc0135761
+DATA constants<>+316(SB)/4, $0xc2f00000
+DATA constants<>+320(SB)/4, $0xc0a00000
+DATA constants<>+324(SB)/4, $0x40800000
+DATA constants<>+328(SB)/4, $0xc0800000
+DATA constants<>+332(SB)/4, $0xc0000000
+DATA constants<>+336(SB)/4, $0x41000000
+GLOBL constants<>(SB), RODATA|NOPTR, $340
 
 DATA lanes<>+0(SB)/4, $0xffffffff
 DATA lanes<>+4(SB)/4, $0xffffffff

@@ -1,6 +1,10 @@
 package simd
 
-import "golang.org/x/sys/cpu"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/berth/berth/ir/op/core"
+)
 
 func native() []*Kernels {
 	var all []*Kernels
@@ -10,5 +14,26 @@ func native() []*Kernels {
 	if cpu.X86.HasAVX2 && cpu.X86.HasFMA {
 		all = append(all, avx2())
 	}
+	for _, k := range all {
+		for _, fn := range []core.Fn{core.Sin, core.Cos} {
+			k.Map[fn] = forSmallAngles(k.Map[fn], portableMap(fn))
+		}
+	}
 	return all
+}
+
+// forSmallAngles returns a loop that is quick unless an angle is too large for it to reduce.
+func forSmallAngles(quick, exact func(*Elementwise)) func(*Elementwise) {
+	return func(e *Elementwise) {
+		for row := range e.Rows {
+			angles, _ := e.row(0, row)
+			for _, x := range angles {
+				if x*x > 1<<40 {
+					exact(e)
+					return
+				}
+			}
+		}
+		quick(e)
+	}
 }

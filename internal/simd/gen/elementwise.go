@@ -34,6 +34,8 @@ func (e *emitter) elementwise() {
 	unary("Sqrt", (*emitter).sqrt)
 	unary("Exp", (*emitter).exp)
 	unary("Log", (*emitter).log)
+	unary("Sin", func(e *emitter, x vector) vector { return e.sine(x, 0) })
+	unary("Cos", func(e *emitter, x vector) vector { return e.sine(x, 1) })
 	unary("Erf", (*emitter).erf)
 	unary("Tanh", (*emitter).tanh)
 	unary("Sigmoid", (*emitter).sigmoid)
@@ -72,7 +74,7 @@ func (e *emitter) groupSize(name string) int {
 	switch name {
 	case "Log", "Softplus":
 		return 2
-	case "Exp", "Erf", "Tanh", "Gelu", "GeluTanh", "Silu", "Sigmoid", "Where", "MulAdd", "Clamp":
+	case "Exp", "Sin", "Cos", "Erf", "Tanh", "Gelu", "GeluTanh", "Silu", "Sigmoid", "Where", "MulAdd", "Clamp":
 		return 3
 	}
 	return 4

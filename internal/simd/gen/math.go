@@ -140,3 +140,18 @@ func (e *emitter) geluTanh(x vector) vector {
 	const factor = -2 * math.Sqrt2 / math.SqrtPi * math.Log2E
 	return e.gated(x, e.mul(x, e.polynomial(e.mul(x, x), factor, factor*0.044715)))
 }
+
+// sine returns sin(x + quarters × π/2), for |x| up to 2²⁰. It takes multiples of π off x, in three parts.
+func (e *emitter) sine(x vector, quarters float64) vector {
+	halves := e.round(e.mulAdd(x, e.constant(1/math.Pi), e.constant(quarters/2)), toNearest)
+	taken, rest := e.sub(halves, e.constant(quarters/2)), e.copy(x)
+	const high, middle = 0x1.921fb6p1, -0x1.777a5cp-24
+	for _, part := range []float64{high, middle, math.Pi - high - middle} {
+		e.VFNMADD231PS(e.constant(part), taken, rest)
+	}
+	sign := e.vector()
+	e.VCVTPS2DQ(halves, sign)
+	e.VPSLLD(operand.U8(31), sign, sign)
+	series := e.polynomial(e.mul(rest, rest), 1, -1./6, 1./120, -1./5040, 1./362880, -1./39916800, 1./6227020800)
+	return e.apply(e.VXORPS, e.mul(rest, series), sign)
+}
