@@ -73,6 +73,7 @@ type Tunable interface {
 // Variant is one way to run a node.
 type Variant struct {
 	Name string
-	// Block is its threads per block on a GPU, and the rows of its tile on a CPU. Zero means that it has none.
+	// Block is its threads per block on a GPU, and on a CPU the rows of the tile that it works through at a time.
+	// Zero means that it has none.
 	Block int
 }

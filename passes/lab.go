@@ -151,6 +151,11 @@ func typed(err error) error {
 	return err
 }
 
+// fatal reports whether nothing more can be tried after err.
+func fatal(ctx context.Context, err error) bool {
+	return ctx.Err() != nil || errors.Is(err, exec.ErrDeviceLost)
+}
+
 // outputsOf returns tensors as outputs. Floats are given as shares of their tensor's largest magnitude, which is an
 // output too: the error of a sum goes by the size of its terms, however near zero they cancel.
 func outputsOf(tensors []*ir.Tensor) (outputs []tune.Output, err error) {
@@ -183,10 +188,10 @@ func (l *lab) bestBlock(ctx context.Context, d *exec.Device, ran exec.Timing) (i
 	best, least := ran.Variant.Block, time.Duration(0)
 	for _, v := range variants {
 		took, err := l.quickest(ctx, d, ran.Node, v.Name)
-		if errors.Is(err, tune.ErrUnavailable) {
-			continue
-		} else if err != nil {
+		if err != nil && fatal(ctx, err) {
 			return 0, err
+		} else if err != nil { // it may not fit beside the model, or may refuse the made-up inputs
+			continue
 		}
 		if least == 0 || took < least {
 			best, least = v.Block, took

@@ -62,6 +62,8 @@ type Options struct {
 	NoCache bool
 	// Tuning is the policy of the [Tune] pass. The default is tune.DefaultPolicy in the mode tune.CacheOnly.
 	Tuning *tune.StackPolicy
+	// TuningInputs are what [Tune] runs the whole model on. Those missing, or not of the planned type, are random.
+	TuningInputs map[string]*ir.Tensor
 	// Logger hears of measurements that cannot be used or stored. The default is slog.Default.
 	Logger *slog.Logger
 
@@ -132,6 +134,11 @@ func (o *Options) check(g *ir.Graph) error {
 			return fmt.Errorf("resident: there is no input or output %q", name)
 		}
 	}
+	for _, name := range sortedKeys(o.TuningInputs) {
+		if !slices.Contains(inputs, name) {
+			return fmt.Errorf("tuning: there is no input %q; the inputs are: %s", name, specialize.List(inputs))
+		}
+	}
 	for _, name := range sortedKeys(o.MaxDims) {
 		if o.MaxDims[name] < o.Dims[name] {
 			return fmt.Errorf("dimension %q is %d, above its maximum of %d", name, o.Dims[name], o.MaxDims[name])
@@ -150,4 +157,4 @@ func portNamed(ports []ir.Port, name string) ir.Port {
 	return port
 }
 
-func sortedKeys[V int | int64 | string](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+func sortedKeys[V comparable](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

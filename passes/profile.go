@@ -35,8 +35,8 @@ type NodeProfile struct {
 }
 
 // Profile runs the lowered unit so many times, with every node timed, and searches each kernel's block sizes.
-// Every run must have the shapes of the plan. The times are stored in the cache, where they refine later
-// estimates for this model.
+// Every run must have the shapes of the plan, and advances the state as any run does. The times are stored in the
+// cache, where they refine later estimates for this model.
 func (u *Unit) Profile(ctx context.Context, inputs map[string]*exec.Buffer, runs int) (*Profile, error) {
 	if u.Executable == nil || runs < 1 {
 		return nil, errors.New("a profile needs a lowered unit and at least one run")

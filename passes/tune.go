@@ -3,6 +3,7 @@ package passes
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -67,15 +68,15 @@ func tuneUnit(ctx context.Context, u *Unit) error {
 	if _, err := os.Stat(u.Options.cachePath(tunedFolder)); err != nil && policy.Mode == tune.CacheOnly {
 		return nil //nolint:nilerr // nothing was ever tuned
 	}
-	model := workload.Digest(u.Graph.Nodes)
-	marker := u.Options.cachePath(tunedFolder, model)
+	model, environment := workload.Digest(u.Graph.Nodes), u.environment()
+	marker := u.Options.cachePath(tunedFolder, fmt.Sprintf("%s-%.8x", model, sha256.Sum256([]byte(environment))))
 	if _, err := os.Stat(marker); err != nil && policy.Mode == tune.CacheOnly {
-		return nil //nolint:nilerr // this model was not
+		return nil //nolint:nilerr // this model was not, or not on these devices
 	}
-	t := &tuning{lab: newLab(u), policy: policy, environment: u.environment()}
+	t := &tuning{lab: newLab(u), policy: policy, environment: environment}
 	t.deadline = time.Now().Add(time.Duration(partsShare * float64(policy.Budget)))
 	gained, err := t.run(ctx, model)
-	if err != nil && policy.Mode == tune.CacheOnly && ctx.Err() == nil && !errors.Is(err, exec.ErrDeviceLost) {
+	if err != nil && policy.Mode == tune.CacheOnly && !fatal(ctx, err) {
 		u.Options.logger().Warn("running untuned, since the stored choices cannot be checked", "error", err)
 		return nil
 	}
@@ -115,12 +116,47 @@ func (t *tuning) choose(ctx context.Context, policy tune.StackPolicy, request tu
 		return 0, err
 	}
 	request.Scope, request.Environment = choice.Scope, t.environment
-	if choice.Report, err = tuner.Select(ctx, request); errors.Is(err, tune.ErrUnavailable) {
+	if policy.Mode == tune.CacheOnly {
+		request.Candidates = lo.Map(request.Candidates, func(c tune.Candidate, _ int) tune.Candidate { return runOnce(c) })
+	}
+	choice.Report, err = tuner.Select(ctx, request)
+	// A part is given made-up inputs, which it may refuse though the model is sound: an index can be out of range.
+	_, refused := errors.AsType[*tune.TrialError](err)
+	if refused && !fatal(ctx, err) && (choice.Scope != tune.Application || errors.Is(err, tune.ErrUnavailable)) {
 		t.Options.logger().Warn("leaving a choice at its default", "reason", err)
 		return 0, nil
 	}
+	for i, result := range choice.Results {
+		if result.Verdict == tune.Pending && policy.Mode != t.policy.Mode {
+			choice.Results[i].Reason = "the budget is spent"
+		}
+		if result.Verdict == tune.Unavailable && t.policy.Mode == tune.CacheOnly {
+			t.Options.logger().Warn("a tuned choice cannot be checked, so it is not used", "reason", result.Reason)
+		}
+	}
 	t.Choices = append(t.Choices, choice)
 	return choice.Winner, err
+}
+
+// runOnce returns c for a selection that times nothing. It runs once and lets go of its memory at once,
+// so that checking a tuned model never holds two copies of it.
+func runOnce(c tune.Candidate) tune.Candidate {
+	prepare := c.Prepare
+	c.Prepare = func(ctx context.Context) (tune.Trial, error) {
+		trial, err := prepare(ctx)
+		if err != nil {
+			return tune.Trial{}, err
+		}
+		var outputs []tune.Output
+		if _, err = trial.Run(ctx); err == nil {
+			outputs, err = trial.Outputs(ctx)
+		}
+		return tune.Trial{
+			Run:     func(context.Context) (time.Duration, error) { return 0, nil },
+			Outputs: func(context.Context) ([]tune.Output, error) { return outputs, nil },
+		}, errors.Join(err, trial.Close())
+	}
+	return c
 }
 
 // partPolicy gives a part what is left of their budget. Once that is spent, a later pass goes on from here.

@@ -1,6 +1,9 @@
 package passes_test
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,7 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/costmodel/tune"
+	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/irtest"
 	"github.com/berth/berth/internal/mockdevice"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
@@ -98,5 +104,114 @@ func TestTuningGoesOnWhereItsBudgetEnded(t *testing.T) {
 			require.Less(t, rounds, 100)
 		}
 		assert.Greater(t, rounds, 1)
+		assert.NotContains(t, fmt.Sprint(r.explore(t, stack(t, 1, 16), 1).Choices), tune.CacheOnly, "the budget is the reason")
+	})
+}
+
+const weighted = "input x: float32[batch, 48]\nconst w: float32[48, 48] = uniform(1, -1, 1)\n"
+
+func TestTuningRunsTheModelOnTheGivenInputs(t *testing.T) {
+	ones := irtest.Tensor(ir.Float32, ir.Shape{8, 48}, slices.Repeat([]float64{1}, 8*48)...)
+	for name, test := range map[string]struct {
+		body, onRandom string
+		inputs         map[string]*ir.Tensor
+	}{
+		"shape": {
+			"input to: int64[2]\na = MatMul(x, w)\ny = Reshape(a, to)", "the inputs were random",
+			map[string]*ir.Tensor{"to": irtest.Tensor(ir.Int64, ir.Shape{2}, 48, 8)},
+		},
+		"positive": {"a = Log(x)\ny = MatMul(a, w)", "all NaN", map[string]*ir.Tensor{"x": ones}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r, g := tuningRig(t), parse(t, weighted+test.body+"\noutput y")
+				r.host.Kernels, r.options.Pins = map[string]mockdevice.Kernel{"fast": {Factor: 0.5}}, []passes.Pin{{Glob: "*", Device: "cpu"}}
+				exploring := r.options
+				exploring.Tuning = new(tune.DefaultPolicy())
+				u := passes.NewUnit(g, exploring)
+				assert.Contains(t, fmt.Sprint(passes.Run(t.Context(), u, planning()...), u.Choices), test.onRandom)
+
+				r.options.TuningInputs = test.inputs
+				assert.Equal(t, tune.Won, verdicts(r.explore(t, g, time.Minute), tune.Application)["tuned"])
+				assert.NotEmpty(t, r.lower(t, g).Schedule.Programs["cpu"].Variants)
+				assert.Empty(t, r.log.String())
+
+				r.options.TuningInputs = nil
+				assert.Empty(t, r.lower(t, g).Schedule.Programs["cpu"].Variants)
+				assert.Contains(t, r.log.String(), test.onRandom)
+
+				r.options.TuningInputs = map[string]*ir.Tensor{"z": ones}
+				_, err := passes.Compile(t.Context(), g, r.options)
+				assert.ErrorContains(t, err, `there is no input "z"`)
+			})
+		})
+	}
+}
+
+// gathering has kernels to choose from for a Gather too.
+type gathering struct{ *mockdevice.Timed }
+
+func (p gathering) Variants(n *ir.Node, d *costmodel.Device) []exec.Variant {
+	if n.Op.Name() == "Gather" {
+		return []exec.Variant{{Name: "plain", Block: 1}, {Name: "wide", Block: 2}}
+	}
+	return p.Timed.Variants(n, d)
+}
+
+func TestPartThatRefusesRandomInputsKeepsItsDefault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, g := tuningRig(t), parse(t, weighted+`input at: int64[batch]
+			const row: float32[1, 48] = uniform(2, -1, 1)
+			picked = Gather(row, at)
+			a = Add(x, picked)
+			y = MatMul(a, w)
+			output y`)
+		at := irtest.Tensor(ir.Int64, ir.Shape{8}, make([]float64, 8)...)
+		r.host.Kernels, r.host.Direct = map[string]mockdevice.Kernel{"fast": {Factor: 0.5}}, 0.5
+		r.options.Providers[0], r.options.Pins = gathering{r.host}, []passes.Pin{{Glob: "*", Device: "cpu"}}
+		r.options.TuningInputs = map[string]*ir.Tensor{"at": at}
+		u := r.explore(t, g, time.Minute)
+		assert.Equal(t, tune.Won, verdicts(u, tune.Application)["tuned"])
+		assert.Equal(t, 2, strings.Count(r.log.String(), "index out of range"), "the Gather and its region")
+		_, err := u.Profile(t.Context(), map[string]*exec.Buffer{"x": exec.Wrap(random(8, 48)), "at": exec.Wrap(at)}, 1)
+		assert.NoError(t, err)
+	})
+}
+
+func TestLoadingATunedModelRunsEachSideOnceAndAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, g := tuningRig(t), stack(t, 4, 64)
+		r.slowNPU()
+		r.options.Pins, r.npu.Kernels = []passes.Pin{{Glob: "*", Device: "npu0"}}, map[string]mockdevice.Kernel{"fast": {Factor: 0.5}}
+		start := time.Now()
+		untuned := r.lower(t, g)
+		load, run := time.Since(start), timeOf(t, untuned)
+		tuned := timeOf(t, r.explore(t, g, time.Minute))
+		require.Less(t, tuned, run)
+
+		r.options.Memory = map[string]int64{"npu0": untuned.Footprints["npu0"] * 3 / 2}
+		start = time.Now()
+		later := r.lower(t, g)
+		assert.Less(t, time.Since(start), 5*load+3*run)
+		assert.Equal(t, tuned, timeOf(t, later))
+
+		r.options.Threads = 3
+		assert.Empty(t, r.lower(t, g).Choices, "with other threads it does not even look")
+	})
+}
+
+func TestModelPlannedAtItsFirstCallIsTunedToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, g := tuningRig(t), stack(t, 2, 48)
+		r.host.Kernels, r.options.Pins = map[string]mockdevice.Kernel{"fast": {Factor: 0.5}}, []passes.Pin{{Glob: "*", Device: "cpu"}}
+		r.options.Dims = nil
+		for _, policy := range []*tune.StackPolicy{new(tune.DefaultPolicy()), nil} {
+			r.options.Tuning = policy
+			executable := compile(t, g, r.options)
+			for _, batch := range []int{8, 3, 8} {
+				requireRight(t, executable, g, random(batch, 48))
+			}
+			assert.Len(t, executable.Schedule().Programs["cpu"].Variants, 2)
+		}
 	})
 }

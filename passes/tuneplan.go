@@ -14,9 +14,11 @@ import (
 
 	"github.com/berth/berth/costmodel/tune"
 	"github.com/berth/berth/exec"
+	"github.com/berth/berth/internal/ref"
 	"github.com/berth/berth/internal/standalone"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op/core"
 	"github.com/berth/berth/placement"
 )
 
@@ -58,6 +60,9 @@ func (t *tuning) choosePlan(ctx context.Context, model string) (bool, error) {
 	policy := t.policy
 	policy.Timing, policy.MinSpeedup = tune.EndToEnd, min(policy.MinSpeedup, wholeSpeedup)
 	winner, err := t.choose(ctx, policy, request, Choice{Scope: tune.Application})
+	if err != nil && len(t.Options.TuningInputs) == 0 && !fatal(ctx, err) {
+		err = fmt.Errorf("%w; the inputs were random, since none were given", err)
+	}
 	if err != nil || winner == 0 {
 		return false, err
 	}
@@ -115,19 +120,25 @@ func (t *tuning) revision(u *Unit) string {
 	return fmt.Sprintf("%.16x", hash.Sum(nil))
 }
 
-// modelTrial lowers a copy of u. A rival runs beside the untuned model, so both must fit.
+// modelTrial lowers a copy of u. A rival that is timed runs beside the untuned model, so both must fit.
 func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 	for _, d := range t.devices {
-		if both := u.Footprints[d.Name] + t.Footprints[d.Name]; u != t.Unit && d.Memory > 0 && both > d.Memory {
-			return tune.Trial{}, fmt.Errorf("%w: with the untuned model it needs %s on %s", tune.ErrUnavailable,
-				humanize.IBytes(uint64(both)), d.Name)
+		need, subject := u.Footprints[d.Name], "it"
+		if u != t.Unit && t.policy.Mode == tune.Explore {
+			need, subject = need+t.Footprints[d.Name], "with the untuned model it"
+		}
+		if d.Memory > 0 && need > d.Memory {
+			return tune.Trial{}, fmt.Errorf("%w: %s needs %s on %s", tune.ErrUnavailable, subject, humanize.IBytes(uint64(need)), d.Name)
 		}
 	}
 	in, source := map[string]*exec.Buffer{}, rand.New(rand.NewPCG(1, 0))
 	for _, port := range u.Graph.Inputs {
-		input, err := standalone.Random(port.Value.Type, source)
-		if err != nil {
-			return tune.Trial{}, err
+		input := t.Options.TuningInputs[port.Name]
+		if input == nil || !input.Type.Equal(port.Value.Type) {
+			var err error
+			if input, err = standalone.Random(port.Value.Type, source); err != nil {
+				return tune.Trial{}, err
+			}
 		}
 		in[port.Name] = exec.Wrap(input)
 	}
@@ -145,8 +156,17 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 			if err != nil {
 				return nil, err
 			}
+			if i := slices.IndexFunc(tensors, allNaN); i >= 0 && u == t.Unit {
+				return nil, fmt.Errorf("%w: on these inputs %q is all NaN, which tells nothing", tune.ErrUnavailable, u.Graph.Outputs[i].Name)
+			}
 			return outputsOf(tensors)
 		},
 		Close: lowered.Executable.Close,
 	}, nil
+}
+
+func allNaN(t *ir.Tensor) bool {
+	cast, err := ref.Apply(core.Cast{To: ir.Float32}, []*ir.Tensor{t})
+	return err == nil && len(t.Data) > 0 &&
+		lo.EveryBy(ir.Elements[float32](cast[0].Data), func(x float32) bool { return math.IsNaN(float64(x)) })
 }

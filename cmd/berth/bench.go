@@ -13,7 +13,9 @@ import (
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/report"
+	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
 )
 
@@ -79,6 +81,9 @@ func (j *job) bench(ctx context.Context, iterations int, compile time.Duration) 
 	if err != nil {
 		return benchmark{}, err
 	}
+	if err := j.zeroMissingState(); err != nil {
+		return benchmark{}, err
+	}
 	var times []int64
 	for run := -warmUpRuns; run < iterations; run++ {
 		start := time.Now()
@@ -90,12 +95,29 @@ func (j *job) bench(ctx context.Context, iterations int, compile time.Duration) 
 		}
 		j.leaveStateInside()
 	}
+	if j.Executable.Schedule() != j.Schedule {
+		j.Options.Logger.Warn("the prediction is for the shapes of --dim and --shape, and the inputs have others")
+	}
 	slices.Sort(times)
 	return benchmark{
 		Median: (times[(iterations-1)/2] + times[iterations/2]) / 2, Min: times[0], Max: times[iterations-1],
 		Predicted: predicted, Compile: compile.Nanoseconds(), Iterations: iterations,
 		Threads: j.Machine.Devices[0].Threads, Devices: j.devices(), Counters: j.counters(),
 	}, nil
+}
+
+// zeroMissingState spells out the state that a first run starts from, so that one which grows can be set again.
+func (j *job) zeroMissingState() error {
+	for _, port := range j.Graph.Inputs {
+		if j.in[port.Name] == nil {
+			zeros, err := ir.NewTensor(port.Value.Type)
+			if err != nil {
+				return err
+			}
+			j.in[port.Name] = exec.Wrap(zeros)
+		}
+	}
+	return nil
 }
 
 // leaveStateInside stops reading state out and, unless it grows, setting it: every run must have the same shapes.
@@ -110,7 +132,7 @@ func (j *job) leaveStateInside() {
 
 func (b benchmark) print(w io.Writer) error {
 	var page report.Page
-	page.Linef("Measured over %d runs on %s; CPU threads: %d.", b.Iterations, strings.Join(b.Devices, " and "), b.Threads)
+	page.Linef("Measured over %d runs on %s; CPU threads: %d.", b.Iterations, cmp.Or(strings.Join(b.Devices, " and "), "no device"), b.Threads)
 	page.Row("MEDIAN", "MIN", "MAX", "PREDICTED", "LOAD AND COMPILE")
 	page.Row(report.Time(b.Median), report.Time(b.Min), report.Time(b.Max), report.Time(b.Predicted), report.Time(b.Compile))
 	if len(b.Kernels) > 0 {

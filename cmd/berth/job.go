@@ -49,6 +49,7 @@ func (f *jobFlags) withJob(ctx context.Context, path string, use func(*job) erro
 	}
 	f.files.protect(lo.Values(f.inputs.files)...)
 	bindToInputs(u, inputs)
+	u.Options.TuningInputs = inputs
 	if err := passes.Run(ctx, u, pipelineTo(passes.Allocate)...); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/costmodel"
 	"github.com/berth/berth/costmodel/tune"
+	"github.com/berth/berth/ir"
 )
 
 func TestLaterCommandsUseACalibration(t *testing.T) {
@@ -77,4 +78,15 @@ func TestTuneGivesEveryCandidateAVerdict(t *testing.T) {
 		assert.False(t, lo.SomeBy(choice.Results, func(r tune.Result) bool { return r.Reason == "" || r.Verdict == tune.Wrong }), choice)
 	}
 	assert.Regexp(t, `layer2 on \w+: (?s:.*)untuned`, berth(t, args...))
+}
+
+func TestBenchHoldsAGrowingStateAtThePlannedShape(t *testing.T) {
+	t.Setenv("BERTH_CACHE", t.TempDir())
+	model := saveText(t, "model.berth", "berth 1\ninput x: float32[m]\ninput past: float32[n]\npresent = Concat(past, x)\noutput present")
+	args := []string{"bench", model, "--state", "present=past", "--dim", "n=4", "--input", "x=" + saveArray(t, ir.Float32, ir.Shape{2}, 1, 2)}
+	assert.Len(t, berthJSON[benchmark](t, append(args, "--profile")...).Kernels, 1)
+
+	var stdout, stderr strings.Builder
+	require.Zero(t, execute(t.Context(), append(args, "--dim", "m=9"), &stdout, &stderr))
+	assert.Contains(t, stderr.String(), "the inputs have others")
 }

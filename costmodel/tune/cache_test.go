@@ -259,3 +259,13 @@ func TestPruningRemovesOnlyTheCachesOwnFiles(t *testing.T) {
 	assert.NoFileExists(t, leftover)
 	assert.FileExists(t, foreign)
 }
+
+func TestCacheOnlyTunerValidatesBesideAnotherProcess(t *testing.T) {
+	l := labWithFolder(t)
+	known, explorer := l.workload("known"), l.tuner()
+	l.ask(explorer, known)
+	l.policy.Mode = tune.CacheOnly
+	winner := 0
+	l.ask(explorer, l.during(func(context.Context) { winner = l.ask(l.tuner(), known).Winner }))
+	assert.Equal(t, 1, winner)
+}

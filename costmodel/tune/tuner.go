@@ -132,6 +132,9 @@ func (t *Tuner) acquire(subject subject) (release func(), refusal string) {
 	if refusal := t.occupy(subject.devices); refusal != "" {
 		return nil, refusal
 	}
+	if t.policy.Mode == CacheOnly { // It times nothing, and processes that start together must all get their winners.
+		return func() { t.vacate(subject.devices) }, ""
+	}
 	unlock, err := t.folder.lockDevices(subject.devices)
 	if errors.Is(err, errTaken) {
 		t.vacate(subject.devices)

@@ -28,11 +28,11 @@ const (
 func (m *machine) describeVariant(v variant) exec.Variant {
 	switch v.kernel {
 	case productKernel:
-		return exec.Variant{Name: fmt.Sprintf("%s.rows%d.depth%d", v.kernel, v.rows, v.depth), Block: m.TileRows}
+		return exec.Variant{Name: fmt.Sprintf("%s.rows%d.depth%d", v.kernel, v.rows, v.depth), Block: v.rows}
 	case winogradKernel:
-		return exec.Variant{Name: fmt.Sprintf("%s%d", v.kernel, v.winograd), Block: m.TileRows}
+		return exec.Variant{Name: fmt.Sprintf("%s%d", v.kernel, v.winograd), Block: v.winograd}
 	case attentionKernel:
-		return exec.Variant{Name: fmt.Sprintf("%s.rows%d", v.kernel, v.rows), Block: m.TileRows}
+		return exec.Variant{Name: fmt.Sprintf("%s.rows%d", v.kernel, v.rows), Block: v.rows}
 	}
 	return exec.Variant{Name: v.kernel}
 }
