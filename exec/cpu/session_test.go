@@ -144,3 +144,13 @@ func TestAProgramOverTheMemoryLimitIsRefused(t *testing.T) {
 		require.NoError(t, session.Close())
 	}
 }
+
+func TestVariantsOfferBlockSizesToSearch(t *testing.T) {
+	b := irtest.NewBuilder(1)
+	b.Apply(core.MatMul{}, b.Input(b.Random(ir.Float32, 600, 64)), b.Input(b.Random(ir.Float32, 64, 64)))
+	blocks := map[int]bool{}
+	for _, v := range cpu.New().(exec.Tunable).Variants(b.Graph.Nodes[0], device(t, 1)) {
+		blocks[v.Block] = true
+	}
+	assert.Greater(t, len(blocks), 2)
+}
