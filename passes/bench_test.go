@@ -1,10 +1,16 @@
 package passes_test
 
 import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/samber/lo"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/berth/berth/exec"
@@ -15,25 +21,127 @@ import (
 	"github.com/berth/berth/passes"
 )
 
+// hosted is an outside model that is compiled for the host.
+type hosted struct {
+	graph      *ir.Graph
+	executable *exec.Executable
+	out        map[string]*exec.Buffer
+}
+
+func host(t testing.TB, name string, threads int) hosted {
+	g, err := onnx.Load(onnxtest.Models(t, name, "model.onnx"))
+	require.NoError(t, err)
+	options := passes.Options{Threads: threads, NoCache: true, Pins: []passes.Pin{{Glob: "*", Device: "cpu"}}}
+	out := lo.SliceToMap(g.Outputs, func(p ir.Port) (string, *exec.Buffer) { return p.Name, &exec.Buffer{} })
+	return hosted{g, compile(t, g, options), out}
+}
+
+// step returns a function that runs the model on zeros.
+func (h hosted) step(t testing.TB, dims map[string]int) func() error {
+	binding, _, err := specialize.Bind(h.graph, dims, nil)
+	require.NoError(t, err)
+	ctx, in := t.Context(), map[string]*exec.Buffer{}
+	for i, port := range h.graph.Inputs {
+		zeros := lo.Must(ir.NewTensor(binding.Inputs[i]))
+		clear(zeros.Data) // has the system provide the pages now
+		in[port.Name] = exec.Wrap(zeros)
+	}
+	return func() error { return h.executable.RunBuffers(ctx, in, h.out) }
+}
+
+func TestRepeatedRunsOfOutsideModelsAllocateNothing(t *testing.T) {
+	for name, dims := range map[string]map[string]int{
+		"llama_decode": {"past": 47}, "efficientnet_b0": nil, "dlrm": {"batch": 16}, "lstm": {"batch": 1, "sequence": 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var err error
+			step := host(t, name, 2).step(t, dims)
+			assert.Zero(t, testing.AllocsPerRun(20, func() { err = errors.Join(err, step()) }))
+			require.NoError(t, err)
+		})
+	}
+}
+
 // BenchmarkDecodeStep runs each cache length twice, and reports the first step's time over the second's.
 func BenchmarkDecodeStep(b *testing.B) {
-	g, err := onnx.Load(onnxtest.Models(b, "llama_decode", "model.onnx"))
-	require.NoError(b, err)
-	executable := compile(b, g, passes.Options{Dims: map[string]int{"past": 47}})
-	out := lo.SliceToMap(g.Outputs, func(p ir.Port) (string, *exec.Buffer) { return p.Name, &exec.Buffer{} })
-	var times [2]time.Duration
-	for past := 0; b.Loop(); past++ {
-		binding, _, err := specialize.Bind(g, map[string]int{"past": 48 + past%64}, nil)
-		require.NoError(b, err)
-		in := map[string]*exec.Buffer{}
-		for i, port := range g.Inputs {
-			in[port.Name] = exec.Wrap(lo.Must(ir.NewTensor(binding.Inputs[i])))
-		}
-		for i := range times {
-			start := time.Now()
-			require.NoError(b, executable.RunBuffers(b.Context(), in, out))
-			times[i] += time.Since(start)
+	for _, threads := range []int{1, 2} {
+		for _, order := range []struct {
+			name string
+			past func(step int) int
+		}{
+			{"growing", func(step int) int { return 48 + step }},
+			{"scattered", func(step int) int { return 48 + step*(step+1)/2%128 }},
+		} {
+			b.Run(fmt.Sprintf("threads=%d/%s", threads, order.name), func(b *testing.B) {
+				model := host(b, "llama_decode", threads)
+				require.NoError(b, model.step(b, map[string]int{"past": 47})())
+				var times [2]time.Duration
+				for n := 0; b.Loop(); n++ {
+					step := model.step(b, map[string]int{"past": order.past(n)})
+					for i := range times {
+						start := time.Now()
+						require.NoError(b, step())
+						times[i] += time.Since(start)
+					}
+				}
+				b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "new/known")
+			})
 		}
 	}
-	b.ReportMetric(times[0].Seconds()/times[1].Seconds(), "new/known")
+}
+
+// BenchmarkCrowd reports the throughput with more goroutines than cores, as a share of that of the best arrangement.
+func BenchmarkCrowd(b *testing.B) {
+	type arrangement struct{ executables, threads int }
+	cores := runtime.GOMAXPROCS(0)
+	for _, crowd := range []struct {
+		name          string
+		crowded, best arrangement
+		busy          int // other goroutines that never rest
+	}{
+		{"many threads", arrangement{1, 8 * cores}, arrangement{1, cores}, 0},
+		{"many executables", arrangement{4 * cores, cores}, arrangement{cores, 1}, 0},
+		{"busy neighbours", arrangement{1, cores}, arrangement{1, 1}, 2 * cores},
+	} {
+		b.Run(crowd.name, func(b *testing.B) {
+			best := mobileNets(b, crowd.best.executables, crowd.best.threads)
+			crowded := mobileNets(b, crowd.crowded.executables, crowd.crowded.threads)
+			ctx := b.Context()
+			for range crowd.busy {
+				go func() {
+					for ctx.Err() == nil {
+						continue
+					}
+				}()
+			}
+			var bestRate, crowdedRate float64
+			for b.Loop() {
+				bestRate, crowdedRate = bestRate+runsPerSecond(b, best), crowdedRate+runsPerSecond(b, crowded)
+			}
+			b.ReportMetric(crowdedRate/bestRate, "crowded/best")
+		})
+	}
+}
+
+func mobileNets(b *testing.B, count, threads int) []func() error {
+	return lo.Times(count, func(int) func() error {
+		step := host(b, "mobilenet_v2", threads).step(b, nil)
+		require.NoError(b, step())
+		return step
+	})
+}
+
+func runsPerSecond(b *testing.B, steps []func() error) float64 {
+	var all sync.WaitGroup
+	var runs atomic.Int64
+	start := time.Now()
+	for _, step := range steps {
+		all.Go(func() {
+			for time.Since(start) < time.Second/2 && assert.NoError(b, step()) {
+				runs.Add(1)
+			}
+		})
+	}
+	all.Wait()
+	return float64(runs.Load()) / time.Since(start).Seconds()
 }

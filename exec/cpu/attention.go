@@ -55,7 +55,7 @@ func (k *attention) do(w *worker, unit int) {
 		w.packAll(w.scratch[k.packedValues:], head(k.v, k.V, batch, shared, 0), k.values, k.Keys)
 	}
 	first, end := part(unit%k.blocks, k.blocks, k.Queries)
-	rows, scores := end-first, floatMatrix(w.scratch, k.scores, k.keys.width(), 1)
+	rows, scores := end-first, floatMatrix(w.scratch, k.scores, k.keys.width())
 	q := k.withDenseRows(w, head(k.q, k.Q, batch, h, first), extent{rows, k.Depth})
 	w.multiplyAll(scores, q, w.scratch, k.keys, rows, k.Depth)
 
@@ -85,7 +85,7 @@ func (k *attention) withDenseRows(w *worker, m matrix, e extent) matrix {
 	if m.columnStride == 1 {
 		return m
 	}
-	dense := floatMatrix(w.scratch, k.spare, e.columns, 1)
+	dense := floatMatrix(w.scratch, k.spare, e.columns)
 	w.copyFloats(dense, m, e)
 	return dense
 }

@@ -19,8 +19,8 @@ type matrix struct {
 // extent is the size of a block.
 type extent struct{ rows, columns int }
 
-func floatMatrix(data []float32, offset, rowStride, columnStride int) matrix {
-	return matrix{asBytes(data), offset, rowStride, columnStride}
+func floatMatrix(data []float32, offset, rowStride int) matrix {
+	return matrix{asBytes(data), offset, rowStride, 1}
 }
 
 func (m matrix) first() *float32 { return &ir.Elements[float32](m.data)[m.offset] }

@@ -172,7 +172,7 @@ func (k *scatterer) do(w *worker, line int) {
 			first, end := inside(start, stride, k.in[last], width)
 			for group := 0; first < end && group < k.groups; group++ {
 				pixel, position := source*k.in[last]+first, group*k.kernel.Len()+tapLine*k.kernel[last]+tap
-				to := floatMatrix(sums, (start+first*stride)*k.columns+group*filters, stride*k.columns, 1)
+				to := floatMatrix(sums, (start+first*stride)*k.columns+group*filters, stride*k.columns)
 				if k.weights == nil {
 					w.addTo(to, matrix{k.products.data, pixel*pixelStride + position*filters, pixelStride, 1}, extent{end - first, filters})
 					continue

@@ -102,6 +102,7 @@ func (p provider) newMachine(d *costmodel.Device) (*machine, error) {
 	var err error
 	if m.Kernels == nil {
 		m.Kernels, err = chosenKernels()
+		m.threads = min(m.threads, runtime.GOMAXPROCS(0)) // more could only take turns
 		m.cache = min(max(cpuid.CPU.Cache.L2, 256<<10), 2<<20)
 	}
 	return m, err

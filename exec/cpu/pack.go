@@ -48,7 +48,7 @@ func (w *worker) packPanel(to []float32, from matrix, p panel, rows int) {
 		clear(to[:rows*p.width]) // what was left there might be slow to multiply
 	}
 	from.offset += p.first * from.columnStride
-	w.copyFloats(floatMatrix(to, 0, p.width, 1), from, extent{rows, p.columns})
+	w.copyFloats(floatMatrix(to, 0, p.width), from, extent{rows, p.columns})
 }
 
 // packer packs a slice of the depth of one panel per unit.

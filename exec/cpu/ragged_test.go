@@ -88,7 +88,7 @@ func (r ragged) weights(dtype ir.DType, depth int, shape ...int) *ir.Value {
 }
 
 // finish adds op with some of the usual steps as its epilogue. A bias runs along the given axis.
-func (r ragged) finish(op ir.Primitive, axis int, in ...*ir.Value) *ir.Value {
+func (r ragged) finish(op ir.Primitive, axis int, in ...*ir.Value) {
 	types, err := ir.Infer(op, ir.Types(in))
 	if err != nil {
 		panic(err)
@@ -109,10 +109,11 @@ func (r ragged) finish(op ir.Primitive, axis int, in ...*ir.Value) *ir.Value {
 		}
 	}
 	if len(steps) == 0 {
-		return r.Apply(op, in...)
+		r.Apply(op, in...)
+		return
 	}
 	op, _ = irtest.WithEpilogue(op, irtest.Epilogue(shape, operands, steps...))
-	return r.Apply(op, append(in, operands...)...)
+	r.Apply(op, append(in, operands...)...)
 }
 
 func (r ragged) matMul() {

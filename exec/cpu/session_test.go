@@ -42,7 +42,7 @@ func TestARepeatedRunAllocatesNothing(t *testing.T) {
 			for _, timing := range timings {
 				assert.NotEqual(t, "reference", timing.Variant.Name, "%+v of %v", timing.Node.Op, ir.Types(timing.Node.Inputs))
 			}
-			assert.Zero(t, testing.AllocsPerRun(3, func() { err = compiled.Run(ctx, 0, frame) }), "%s %d", name, seed)
+			assert.Zero(t, testing.AllocsPerRun(30, func() { err = compiled.Run(ctx, 0, frame) }), "%s %d", name, seed)
 			require.NoError(t, err)
 		}
 	}
@@ -98,7 +98,7 @@ func TestANewShapeKeepsThePreparedWeights(t *testing.T) {
 func TestAProfileTellsLayoutChangesApart(t *testing.T) {
 	b := convolutions(newFilters(), 24)
 	p, d := programOf(b), device(t, 2)
-	timings, err := compile(t, open(t, cpu.New(), 2), p).(exec.Profiler).Profile(t.Context(), 0, guardedFrame(t, b, p, true))
+	timings, err := compile(t, open(t, cpu.NewFor(simd.Available()[0], 1<<20), 2), p).(exec.Profiler).Profile(t.Context(), 0, guardedFrame(t, b, p, true))
 	require.NoError(t, err)
 	for _, timing := range timings { // one takes its input to channels-last, and the other its result back
 		assert.Equal(t, cpu.New().(exec.Tunable).Variants(timing.Node, d)[0], timing.Variant)
@@ -117,7 +117,7 @@ func TestMoreThreadsThanCoresGiveRightAnswers(t *testing.T) {
 	var all sync.WaitGroup
 	var frames []*exec.Frame
 	for range 6 {
-		compiled, frame := compile(t, open(t, cpu.New(), 16), p), guardedFrame(t, b, p, true)
+		compiled, frame := compile(t, open(t, cpu.NewFor(simd.Available()[0], 1<<20), 16), p), guardedFrame(t, b, p, true)
 		frames = append(frames, frame)
 		all.Go(func() {
 			for range 5 {

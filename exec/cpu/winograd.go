@@ -177,7 +177,7 @@ func (k *winograd) do(w *worker, unit int) {
 	}
 	weights := k.packed.floats()[p.first*count*channels:]
 	for plane := range count {
-		out, a := floatMatrix(products, plane*k.productPlane, p.width, 1), floatMatrix(inputs, plane*k.inputPlane, k.inputRow, 1)
+		out, a := floatMatrix(products, plane*k.productPlane, p.width), floatMatrix(inputs, plane*k.inputPlane, k.inputRow)
 		weights = w.multiplyPlain(out, a, weights, panel{columns: p.width, width: p.width}, end-first, channels)
 	}
 	for tile := first; tile < end; tile++ {
@@ -251,12 +251,12 @@ func (k *filterTransform) do(w *worker, unit int) {
 	first, end := part(unit%k.slices, k.slices, channels)
 	perChannel := winogradTaps * p.width
 	for tap := range winogradTaps {
-		to, from := floatMatrix(w.scratch, tap*p.width, perChannel, 1), matrix{k.from.data, 0, 1, k.columnStride}
+		to, from := floatMatrix(w.scratch, tap*p.width, perChannel), matrix{k.from.data, 0, 1, k.columnStride}
 		from.offset = p.first*k.columnStride + tap*channels + first
 		w.copyFloats(to, from, extent{end - first, p.columns})
 	}
 	for channel := first; channel < end; channel++ {
 		out := matrix{k.to.data, p.first*count*channels + channel*p.width, channels * p.width, 1}
-		w.multiplyPlain(out, floatMatrix(k.mix, 0, winogradTaps, 1), w.scratch[(channel-first)*perChannel:], p, count, winogradTaps)
+		w.multiplyPlain(out, floatMatrix(k.mix, 0, winogradTaps), w.scratch[(channel-first)*perChannel:], p, count, winogradTaps)
 	}
 }

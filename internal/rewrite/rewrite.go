@@ -120,11 +120,11 @@ func (r *Rewriter) replaceRoot(v *ir.Value, start int) *ir.Node {
 	heir := specialize.Main(removed)
 	main.Name, main.Sources = heir.Name, heir.Sources
 	if !main.IsView() {
-		sources := append(r.sources[:0], heir.Sources...)
+		r.sources = append(r.sources[:0], heir.Sources...)
 		for _, n := range removed {
-			sources = append(sources, n.Sources...)
+			r.sources = append(r.sources, n.Sources...)
 		}
-		main.Sources, r.sources = distinct(sources), sources
+		main.Sources = distinct(r.sources)
 	}
 	for _, n := range added {
 		if out := n.Outputs[0]; out != v && n == main {
@@ -157,19 +157,18 @@ func (r *Rewriter) Replace(values ...*ir.Value) []*ir.Node {
 		r.uses[values[i].ID] += r.uses[old.ID]
 		r.uses[old.ID] = 0
 	}
-	dead := append(r.dead[:0], r.root)
-	for i := 0; i < len(dead); i++ {
-		for _, v := range dead[i].Inputs {
+	r.dead = append(r.dead[:0], r.root)
+	for i := 0; i < len(r.dead); i++ {
+		for _, v := range r.dead[i].Inputs {
 			if v == nil {
 				continue
 			}
 			if r.uses[v.ID]--; r.uses[v.ID] == 0 && v.Producer != nil && !r.alive(v.Producer) {
-				dead = append(dead, v.Producer)
+				r.dead = append(r.dead, v.Producer)
 			}
 		}
 	}
-	r.dead = dead
-	return dead
+	return r.dead
 }
 
 // discard takes back the nodes that a rule added before it declined.
