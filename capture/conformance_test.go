@@ -129,7 +129,7 @@ func TestConformanceForkedCapture(t *testing.T) {
 	assert.Equal(t, []int64{7}, cudatest.Download[int64](f.GPU, other, 1))
 
 	assert.EqualError(t, executable.Update(f.graph(record(a, fork, aside, a, wipe, join))),
-		`graph update refused: topology changed at "wipe" (node 3)`)
+		`graph update refused: topology changed at "a" (node 2)`, "the first of too many last nodes")
 	assert.EqualError(
 		t,
 		f.executable(record(a, fork, a, aside, join, a)).Update(f.graph(record(a, fork, a, wipe, join, a))),

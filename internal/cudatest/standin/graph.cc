@@ -25,14 +25,23 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   });
 }
 
-// Reports whether the origin stream waits, directly or not, for every node.
-static bool joined(const Capture& capture) {
-  std::vector<bool> awaited(capture.nodes->size());
-  for (int node : capture.origin->frontier) awaited[node] = true;
-  for (const Work& work : *capture.nodes) {
+// Lists the nodes that no other waits for.
+static std::vector<int> exits(const Nodes& nodes) {
+  std::vector<int> exits;
+  std::vector<bool> awaited(nodes.size());
+  for (const Work& work : nodes) {
     for (int node : work.after) awaited[node] = true;
   }
-  return !std::ranges::count(awaited, false);
+  for (int node = 0; node < int(nodes.size()); node++) {
+    if (!awaited[node]) exits.push_back(node);
+  }
+  return exits;
+}
+
+// Reports whether the origin stream waits, directly or not, for every node.
+static bool joined(const Capture& capture) {
+  return std::ranges::all_of(exits(*capture.nodes),
+                             [&](int node) { return std::ranges::count(capture.origin->frontier, node) > 0; });
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
@@ -152,6 +161,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
 static Settings::Update compare(const Nodes& old, const Nodes& fresh) {
   constexpr CUresult refused = CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
   if (old.size() != fresh.size()) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, -1, -1};
+  if (auto ends = exits(fresh); ends.size() != exits(old).size())
+    return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, ends[0], -1};
   for (int node = 0; node < int(old.size()); node++) {
     if (old[node].after != fresh[node].after) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, node, -1};
     if (old[node].type != fresh[node].type) return {refused, CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, node, -1};
