@@ -13,18 +13,16 @@ import (
 // while the present one runs.
 type forecast struct {
 	last, next []ir.Type // the latest new inputs, and those that the same step leads to
-	due        bool      // the step has been seen twice, and next is not scheduled yet
 	schedule   *Schedule // for next, or nil
 }
 
-// observe notes new inputs, and returns their schedule if they were foreseen.
-func (f *forecast) observe(inputs []ir.Type) *Schedule {
-	foreseen, schedule := slices.EqualFunc(inputs, f.next, ir.Type.Equal), f.schedule
-	*f = forecast{last: inputs, next: extrapolate(f.last, inputs), due: foreseen}
-	if !foreseen {
-		return nil
+// observe notes new inputs, and reports whether they were foreseen. If so, it may have their schedule.
+func (f *forecast) observe(inputs []ir.Type) (schedule *Schedule, foreseen bool) {
+	if foreseen = len(inputs) > 0 && slices.EqualFunc(inputs, f.next, ir.Type.Equal); foreseen {
+		schedule = f.schedule
 	}
-	return schedule
+	*f = forecast{last: inputs, next: extrapolate(f.last, inputs)}
+	return schedule, foreseen
 }
 
 func extrapolate(before, now []ir.Type) []ir.Type {
@@ -41,11 +39,10 @@ func extrapolate(before, now []ir.Type) []ir.Type {
 	return next
 }
 
-// lookAhead starts on the schedule that is due, if any. The caller must wait for it before it gives up the lock.
+// lookAhead starts on the next schedule. The caller must wait for it before it gives up the lock.
 func (e *Executable) lookAhead(ctx context.Context) {
 	f := &e.forecast
-	if f.due && f.next != nil && e.config.LookAhead && runtime.GOMAXPROCS(0) > 1 {
-		f.due = false
+	if e.config.LookAhead && runtime.GOMAXPROCS(0) > 1 {
 		e.lookingAhead.Go(func() {
 			if schedule, err := e.config.Schedule(ctx, handover.Request{Inputs: f.next, Lost: e.lost}); err == nil {
 				f.schedule = schedule // an error comes again if these inputs do

@@ -65,12 +65,11 @@ func (e *Executable) runBuffers(ctx context.Context, inputs, outputs map[string]
 	if err := e.collectOutputs(outputs); err != nil {
 		return err
 	}
-	l, err := e.loadedFor(ctx, e.in)
+	defer e.lookingAhead.Wait()
+	l, err := e.loadedFor(ctx, e.in, true)
 	if err != nil {
 		return err
 	}
-	e.lookAhead(ctx)
-	defer e.lookingAhead.Wait()
 	for _, s := range e.states {
 		if err := s.prepare(l, e.in[s.input]); err != nil {
 			return fmt.Errorf("state %q: %w", s.Input, err)

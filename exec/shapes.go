@@ -23,18 +23,18 @@ func (e *Executable) Prepare(ctx context.Context, inputs []ir.Type) error {
 	for i, t := range inputs {
 		in[i] = &Buffer{typ: t}
 	}
-	_, err := e.loadedFor(ctx, in)
+	_, err := e.loadedFor(ctx, in, false)
 	return err
 }
 
 // loadedFor returns the compiled schedule for these inputs, and makes it the most recently used.
-func (e *Executable) loadedFor(ctx context.Context, in []*Buffer) (*loaded, error) {
+func (e *Executable) loadedFor(ctx context.Context, in []*Buffer, running bool) (*loaded, error) {
 	if err := e.dropLostDevices(); err != nil {
 		return nil, err
 	}
 	i := slices.IndexFunc(e.shapes, func(l *loaded) bool { return l.takes(in) })
 	if i < 0 {
-		l, err := e.loadNew(ctx, in)
+		l, err := e.loadNew(ctx, in, running)
 		if err != nil {
 			return nil, err
 		}
@@ -47,12 +47,12 @@ func (e *Executable) loadedFor(ctx context.Context, in []*Buffer) (*loaded, erro
 }
 
 // loadNew keeps the placement if the new shape fits, if need be without the other shapes. Otherwise it asks for a new one.
-func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error) {
+func (e *Executable) loadNew(ctx context.Context, in []*Buffer, running bool) (*loaded, error) {
 	request := handover.Request{Inputs: make([]ir.Type, len(in)), Replan: e.replan, Lost: e.lost}
 	for i, b := range in {
 		request.Inputs[i] = ir.Type{DType: b.typ.DType, Shape: slices.Clone(b.typ.Shape)}
 	}
-	schedule := e.forecast.observe(request.Inputs)
+	schedule, steady := e.forecast.observe(request.Inputs)
 	for {
 		if schedule == nil || request.Replan {
 			var err error
@@ -60,7 +60,9 @@ func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error)
 				return nil, err
 			}
 		}
-		e.replan = false
+		if e.replan = false; running && steady && !request.Replan {
+			e.lookAhead(ctx)
+		}
 		l, err := load(ctx, schedule, e.devices)
 		if err == nil {
 			err = e.reserveResidents(l)
@@ -68,7 +70,9 @@ func (e *Executable) loadNew(ctx context.Context, in []*Buffer) (*loaded, error)
 		if !errors.Is(err, ErrMemory) || request.Replan {
 			return l, err
 		}
-		schedule, request.Replan = nil, len(e.shapes) == 0
+		e.lookingAhead.Wait()
+		e.forecast.schedule = nil // it may keep a placement that is about to go
+		schedule, steady, request.Replan = nil, false, len(e.shapes) == 0
 		if err := errors.Join(e.keepShapes(0), e.runner.freeStaging()); err != nil {
 			return nil, err
 		}

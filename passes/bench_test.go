@@ -26,6 +26,7 @@ type hosted struct {
 	graph      *ir.Graph
 	executable *exec.Executable
 	out        map[string]*exec.Buffer
+	zeros      []byte // for all inputs, or collecting them would be charged to the steps
 }
 
 func host(t testing.TB, name string, threads int) hosted {
@@ -33,7 +34,7 @@ func host(t testing.TB, name string, threads int) hosted {
 	require.NoError(t, err)
 	options := passes.Options{Threads: threads, NoCache: true, Pins: []passes.Pin{{Glob: "*", Device: "cpu"}}}
 	out := lo.SliceToMap(g.Outputs, func(p ir.Port) (string, *exec.Buffer) { return p.Name, &exec.Buffer{} })
-	return hosted{g, compile(t, g, options), out}
+	return hosted{g, compile(t, g, options), out, make([]byte, 1<<20)}
 }
 
 // step returns a function that runs the model on zeros.
@@ -42,9 +43,7 @@ func (h hosted) step(t testing.TB, dims map[string]int) func() error {
 	require.NoError(t, err)
 	ctx, in := t.Context(), map[string]*exec.Buffer{}
 	for i, port := range h.graph.Inputs {
-		zeros := lo.Must(ir.NewTensor(binding.Inputs[i]))
-		clear(zeros.Data) // has the system provide the pages now
-		in[port.Name] = exec.Wrap(zeros)
+		in[port.Name] = exec.Wrap(&ir.Tensor{Type: binding.Inputs[i], Data: h.zeros[:binding.Inputs[i].Bytes()]})
 	}
 	return func() error { return h.executable.RunBuffers(ctx, in, h.out) }
 }
