@@ -3,6 +3,7 @@ package passes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -84,7 +85,7 @@ func (l *lab) variantTrial(ctx context.Context, d *exec.Device, program *exec.Pr
 	trial.Run = func(ctx context.Context) (time.Duration, error) {
 		timings, err := runner.Profile(ctx)
 		if err != nil {
-			return 0, typed(err)
+			return 0, onRandom(err)
 		}
 		return max(timings[0].Time-timings[0].Adapting, 1), nil
 	}
@@ -134,7 +135,7 @@ func (l *lab) trial(ctx context.Context, d *exec.Device, program *exec.Program) 
 
 func trialOf(runner *standalone.Runner) tune.Trial {
 	return tune.Trial{
-		Run:     func(ctx context.Context) (time.Duration, error) { return 0, typed(runner.Run(ctx)) },
+		Run:     func(ctx context.Context) (time.Duration, error) { return 0, onRandom(runner.Run(ctx)) },
 		Outputs: func(context.Context) ([]tune.Output, error) { return outputsOf(runner.Exports()) },
 		Close:   runner.Close,
 	}
@@ -151,9 +152,24 @@ func typed(err error) error {
 	return err
 }
 
+// errRandom marks the failure of a run that a sound model may cause too: a random index can be out of range.
+var errRandom = errors.New("the inputs were random")
+
+func onRandom(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w (%w)", typed(err), errRandom)
+}
+
 // fatal reports whether nothing more can be tried after err.
 func fatal(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || errors.Is(err, exec.ErrDeviceLost)
+}
+
+// untried reports whether err only says that a part of the model could not be tried by itself.
+func untried(ctx context.Context, err error) bool {
+	return !fatal(ctx, err) && (errors.Is(err, tune.ErrUnavailable) || errors.Is(err, errRandom))
 }
 
 // outputsOf returns tensors as outputs. Floats are given as shares of their tensor's largest magnitude, which is an
@@ -188,10 +204,10 @@ func (l *lab) bestBlock(ctx context.Context, d *exec.Device, ran exec.Timing) (i
 	best, least := ran.Variant.Block, time.Duration(0)
 	for _, v := range variants {
 		took, err := l.quickest(ctx, d, ran.Node, v.Name)
-		if err != nil && fatal(ctx, err) {
-			return 0, err
-		} else if err != nil { // it may not fit beside the model, or may refuse the made-up inputs
+		if untried(ctx, err) {
 			continue
+		} else if err != nil {
+			return 0, err
 		}
 		if least == 0 || took < least {
 			best, least = v.Block, took

@@ -120,9 +120,7 @@ func (t *tuning) choose(ctx context.Context, policy tune.StackPolicy, request tu
 		request.Candidates = lo.Map(request.Candidates, func(c tune.Candidate, _ int) tune.Candidate { return runOnce(c) })
 	}
 	choice.Report, err = tuner.Select(ctx, request)
-	// A part is given made-up inputs, which it may refuse though the model is sound: an index can be out of range.
-	_, refused := errors.AsType[*tune.TrialError](err)
-	if refused && !fatal(ctx, err) && (choice.Scope != tune.Application || errors.Is(err, tune.ErrUnavailable)) {
+	if untried(ctx, err) && (choice.Scope != tune.Application || errors.Is(err, tune.ErrUnavailable)) {
 		t.Options.logger().Warn("leaving a choice at its default", "reason", err)
 		return 0, nil
 	}

@@ -60,9 +60,6 @@ func (t *tuning) choosePlan(ctx context.Context, model string) (bool, error) {
 	policy := t.policy
 	policy.Timing, policy.MinSpeedup = tune.EndToEnd, min(policy.MinSpeedup, wholeSpeedup)
 	winner, err := t.choose(ctx, policy, request, Choice{Scope: tune.Application})
-	if err != nil && len(t.Options.TuningInputs) == 0 && !fatal(ctx, err) {
-		err = fmt.Errorf("%w; the inputs were random, since none were given", err)
-	}
 	if err != nil || winner == 0 {
 		return false, err
 	}
@@ -131,7 +128,7 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 			return tune.Trial{}, fmt.Errorf("%w: %s needs %s on %s", tune.ErrUnavailable, subject, humanize.IBytes(uint64(need)), d.Name)
 		}
 	}
-	in, source := map[string]*exec.Buffer{}, rand.New(rand.NewPCG(1, 0))
+	in, source, explain := map[string]*exec.Buffer{}, rand.New(rand.NewPCG(1, 0)), typed
 	for _, port := range u.Graph.Inputs {
 		input := t.Options.TuningInputs[port.Name]
 		if input == nil || !input.Type.Equal(port.Value.Type) {
@@ -139,6 +136,7 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 			if input, err = standalone.Random(port.Value.Type, source); err != nil {
 				return tune.Trial{}, err
 			}
+			explain = onRandom
 		}
 		in[port.Name] = exec.Wrap(input)
 	}
@@ -149,7 +147,7 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 	}
 	return tune.Trial{
 		Run: func(ctx context.Context) (time.Duration, error) {
-			return 0, typed(lowered.Executable.RunBuffers(ctx, in, out))
+			return 0, explain(lowered.Executable.RunBuffers(ctx, in, out))
 		},
 		Outputs: func(context.Context) ([]tune.Output, error) {
 			tensors, err := lo.MapErr(u.Graph.Outputs, func(p ir.Port, _ int) (*ir.Tensor, error) { return out[p.Name].Tensor() })
@@ -157,7 +155,7 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 				return nil, err
 			}
 			if i := slices.IndexFunc(tensors, allNaN); i >= 0 && u == t.Unit {
-				return nil, fmt.Errorf("%w: on these inputs %q is all NaN, which tells nothing", tune.ErrUnavailable, u.Graph.Outputs[i].Name)
+				return nil, fmt.Errorf("outputs %w: %q is all NaN on these inputs", tune.ErrUnavailable, u.Graph.Outputs[i].Name)
 			}
 			return outputsOf(tensors)
 		},

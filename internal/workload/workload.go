@@ -4,6 +4,7 @@ package workload
 import (
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/berth/berth/ir"
@@ -42,12 +43,15 @@ func SetWorkingSet(nodes []*ir.Node) {
 	}
 }
 
+// address matches a printed pointer, which a caller's op may hold.
+var address = regexp.MustCompile(`0x[0-9a-f]+`)
+
 // Key is equal for nodes that take the same time, in any process.
 func Key(n *ir.Node) string {
 	var key strings.Builder
 	fmt.Fprintf(&key, "%s of %d", n.Op.Name(), n.Work.WorkingSet)
 	if !n.Deferred { // the op of such a node may hold whole graphs
-		fmt.Fprintf(&key, " %+v", n.Op)
+		key.WriteString(address.ReplaceAllLiteralString(fmt.Sprintf(" %+v", n.Op), "*"))
 	}
 	for _, v := range n.Inputs {
 		if v != nil {
