@@ -131,7 +131,7 @@ func (t *tuning) modelTrial(ctx context.Context, u *Unit) (tune.Trial, error) {
 	in, source, explain := map[string]*exec.Buffer{}, rand.New(rand.NewPCG(1, 0)), typed
 	for _, port := range u.Graph.Inputs {
 		input := t.Options.TuningInputs[port.Name]
-		if input == nil || !input.Type.Equal(port.Value.Type) {
+		if input == nil || !input.Equal(port.Value.Type) {
 			var err error
 			if input, err = standalone.Random(port.Value.Type, source); err != nil {
 				return tune.Trial{}, err
