@@ -66,9 +66,10 @@ func isQuick(g *ir.Graph) bool {
 		work.Add(ir.Traffic(nil, []ir.Type{port.Value.Type}))
 	}
 	for _, n := range g.Nodes {
-		if work.Add(n.Work); !n.Deferred {
-			work.Add(n.Op.(ir.Primitive).Work(ir.Types(n.Inputs), ir.Types(n.Outputs)))
+		if n.Deferred {
+			return false // nothing bounds what it may allocate
 		}
+		work.Add(n.Op.(ir.Primitive).Work(ir.Types(n.Inputs), ir.Types(n.Outputs)))
 	}
 	return max(work.Total(ir.FMA), work.BytesWritten) < 1<<20
 }
