@@ -61,7 +61,7 @@ func load(data []byte, tensors *store, options []Option) (*ir.Graph, error) {
 	if kind := otherKind(data); kind != "" {
 		return nil, fmt.Errorf("%w: it is %s", ErrNotONNX, kind)
 	}
-	var d decoder
+	d := decoder{sweep: tensors.sweep}
 	model := d.model(data)
 	switch {
 	case model.graph == nil && (d.err == nil && len(model.opsets) == 0 || !model.plausible):

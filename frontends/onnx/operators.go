@@ -3,6 +3,7 @@ package onnx
 import (
 	"github.com/samber/lo"
 
+	"github.com/berth/berth/internal/onnxtype"
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op"
 )
@@ -96,7 +97,7 @@ func clip(n *node) ir.Op {
 
 func cast(n *node) ir.Op {
 	n.ignore("saturate", "round_mode") // they concern 8-bit floats
-	dtype, err := dtypeOf(n.requiredInt("to"))
+	dtype, err := onnxtype.DType(n.requiredInt("to"))
 	if err != nil {
 		n.failf("%w", err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/berth/berth/internal/onnxtype"
 	"github.com/berth/berth/ir"
 )
 
@@ -150,7 +151,7 @@ func (d *decoder) declaration(typeProto []byte) declaration {
 	if tensor.number == 0 {
 		return declaration{err: errors.New("it is not declared as a tensor, and other types are not supported")}
 	}
-	dtype, err := dtypeOf(int(d.last(tensor.data, 1).scalar))
+	dtype, err := onnxtype.DType(int(d.last(tensor.data, 1).scalar))
 	shape := d.last(tensor.data, 2)
 	if d.count(shape.data, 1) > ir.MaxRank {
 		return declaration{err: limitError("its rank", ir.MaxRank)}

@@ -5,8 +5,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
+	"github.com/samber/lo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -14,7 +16,32 @@ import (
 	ot "github.com/berth/berth/internal/onnxtest"
 	"github.com/berth/berth/internal/report"
 	"github.com/berth/berth/ir"
+	"github.com/berth/berth/ir/op"
 )
+
+// Loading reads a little beside each tensor in the model's own file, and the system maps whole blocks around that.
+func TestWeightsInsideTheModelDoNotGatherInMemory(t *testing.T) {
+	const count = 64
+	weights := lo.Must(ir.NewTensor(ir.Type{DType: ir.Float32, Shape: ir.Shape{1 << 18}}))
+	names := lo.Times(count, strconv.Itoa)
+	graph := lo.Map(names, func(name string, _ int) ot.Fields { return ot.Initializer(name, weights) })
+	path := ot.Save(t, fromXToY(append(graph, ot.Node("Probe", strings.Join(names, ","), "y"))...))
+	held := 0
+	_, err := onnx.Load(path, onnx.WithOperator("", "Probe", func(*onnx.Attributes) (ir.Op, error) {
+		held = residentKilobytes(t, path)
+		return op.Combine{}, nil
+	}))
+	require.NoError(t, err)
+	assert.Less(t, held, 24<<10, "of %d MiB", count)
+}
+
+func residentKilobytes(t *testing.T, path string) int {
+	mappings, err := os.ReadFile("/proc/self/smaps")
+	require.NoError(t, err)
+	resident := regexp.MustCompile(`(?s)` + regexp.QuoteMeta(path) + `\n.*?Rss: *(\d+) kB`).FindSubmatch(mappings)
+	require.NotNil(t, resident, "the file is mapped")
+	return lo.Must(strconv.Atoi(string(resident[1])))
+}
 
 // Weights above 2 GB in an external file are costed and planned without being read.
 func TestScenarioI1(t *testing.T) {
@@ -29,11 +56,7 @@ func TestScenarioI1(t *testing.T) {
 	graph, err := onnx.Load(path)
 	require.NoError(t, err)
 	unit := planForGPU(t, graph)
-	mappings, err := os.ReadFile("/proc/self/smaps")
-	require.NoError(t, err)
-	resident := regexp.MustCompile(`(?s)` + regexp.QuoteMeta(data) + `\n.*?Rss: *(\d+) kB`).FindSubmatch(mappings)
-	require.NotNil(t, resident, "the weights are mapped")
-	assert.Equal(t, "0", string(resident[1]), "kilobytes of weights in memory")
+	assert.Zero(t, residentKilobytes(t, data))
 
 	counts := report.Count(unit.Graph)
 	assert.EqualValues(t, 2*side*side, counts.ContractionFMA)

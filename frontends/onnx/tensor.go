@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/berth/berth/internal/mapped"
+	"github.com/berth/berth/internal/onnxtype"
 	"github.com/berth/berth/ir"
 )
 
@@ -32,25 +32,6 @@ const (
 )
 
 var errSparse = errors.New("sparse tensors are not supported: store it densely")
-
-// dtypes is indexed by TensorProto.DataType.
-var dtypes = [...]ir.DType{
-	1: ir.Float32, 2: ir.Uint8, 3: ir.Int8, 4: ir.Uint16, 5: ir.Int16, 6: ir.Int32, 7: ir.Int64,
-	9: ir.Bool, 10: ir.Float16, 11: ir.Float64, 12: ir.Uint32, 13: ir.Uint64, 16: ir.BFloat16,
-}
-
-var otherDTypes = map[int]string{
-	0: "undefined", 8: "string", 14: "complex64", 15: "complex128",
-	17: "float8e4m3fn", 18: "float8e4m3fnuz", 19: "float8e5m2", 20: "float8e5m2fnuz",
-	21: "uint4", 22: "int4", 23: "float4e2m1", 24: "float8e8m0", 25: "uint2", 26: "int2",
-}
-
-func dtypeOf(code int) (ir.DType, error) {
-	if code >= 0 && code < len(dtypes) && dtypes[code] != 0 {
-		return dtypes[code], nil
-	}
-	return 0, fmt.Errorf("the datum type %s is not supported", cmp.Or(otherDTypes[code], strconv.Itoa(code)))
-}
 
 // ReadTensor reads a TensorProto, such as input_0.pb of a test data set, and returns it with its name.
 func ReadTensor(r io.Reader) (name string, t *ir.Tensor, err error) {
@@ -82,7 +63,7 @@ func WriteTensor(w io.Writer, name string, t *ir.Tensor) error {
 	for _, size := range t.Shape {
 		add(tensorDims, protowire.VarintType, size)
 	}
-	add(tensorType, protowire.VarintType, slices.Index(dtypes[:], t.DType))
+	add(tensorType, protowire.VarintType, onnxtype.Code(t.DType))
 	add(tensorName, protowire.BytesType, len(name))
 	head = append(head, name...)
 	add(tensorRaw, protowire.BytesType, len(t.Data))
@@ -98,6 +79,7 @@ type store struct {
 	path     string
 	file     *mapped.File
 	external map[string]*mapped.File
+	sweep    *mapped.Sweep
 	made     map[*byte]*ir.Constant // by the first byte of the message
 }
 
@@ -112,7 +94,7 @@ type tensorProto struct {
 }
 
 func newStore(path string, file *mapped.File) *store {
-	return &store{path, file, map[string]*mapped.File{}, map[*byte]*ir.Constant{}}
+	return &store{path, file, map[string]*mapped.File{}, mapped.NewSweep(file), map[*byte]*ir.Constant{}}
 }
 
 // shared is constant, except that all the calls of a function get the same weights.
@@ -127,6 +109,7 @@ func (s *store) shared(message []byte) (c *ir.Constant, err error) {
 }
 
 func (s *store) constant(message []byte) (*ir.Constant, error) {
+	defer s.sweep.Pass(len(message))
 	t, err := locate(message)
 	switch {
 	case err != nil:
@@ -176,7 +159,7 @@ func locate(message []byte) (tensorProto, error) {
 			t.external = f.scalar == 1
 		}
 	}
-	dtype, err := dtypeOf(code)
+	dtype, err := onnxtype.DType(code)
 	if t.DType = dtype; err == nil && t.typed > 0 && t.list.number != listField(dtype) {
 		err = fmt.Errorf("its elements are listed as another type than %v", dtype)
 	}

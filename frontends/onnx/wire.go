@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/berth/berth/internal/mapped"
 	"github.com/berth/berth/ir"
 )
 
@@ -13,6 +14,7 @@ import (
 type decoder struct {
 	err     error
 	nesting int
+	sweep   *mapped.Sweep // of the file that the messages lie in, if any
 }
 
 // field is one field of a message. It has a scalar or data, as its kind says.
@@ -62,6 +64,7 @@ func (d *decoder) fields(message []byte) iter.Seq[field] {
 			if rest = d.skip(rest, length); d.err != nil || !yield(f) {
 				return
 			}
+			d.sweep.Pass(len(f.data))
 		}
 	}
 }

@@ -7,15 +7,10 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/berth/berth/internal/onnxtype"
 	"github.com/berth/berth/internal/specialize"
 	"github.com/berth/berth/ir"
 )
-
-// typeCodes is indexed by TensorProto.DataType.
-var typeCodes = [...]ir.DType{
-	1: ir.Float32, 2: ir.Uint8, 3: ir.Int8, 4: ir.Uint16, 5: ir.Int16, 6: ir.Int32, 7: ir.Int64,
-	9: ir.Bool, 10: ir.Float16, 11: ir.Float64, 12: ir.Uint32, 13: ir.Uint64, 16: ir.BFloat16,
-}
 
 // declare returns a ValueInfoProto for each value that enters or leaves a part. Annotations inside a model are often
 // missing or stale, and a runtime enforces an input's, so they are used only where berth cannot work a type out.
@@ -164,6 +159,6 @@ func valueInfo(name string, dtype ir.DType, dims []ir.Dim) rope {
 		}
 		return nested(shapeDim)
 	})
-	tensor := nested(typeTensor, integer(typeElement, slices.Index(typeCodes[:], dtype)), nested(typeShape, shape...))
+	tensor := nested(typeTensor, integer(typeElement, onnxtype.Code(dtype)), nested(typeShape, shape...))
 	return append(text(valueName, name), nested(valueType, tensor)...)
 }

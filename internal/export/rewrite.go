@@ -7,11 +7,12 @@ import (
 	"io"
 	"math"
 	"path/filepath"
-	"runtime"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/berth/berth/internal/mapped"
 	"github.com/berth/berth/ir"
 )
 
@@ -106,8 +107,24 @@ func (r *rewriter) files(fields message, graph rope) ([]File, error) {
 	if len(r.weights.pieces) > 0 {
 		files = append(files, File{filepath.Join(filepath.Dir(r.path), r.weights.location), r.weights.write})
 	}
-	return append(files, File{r.path, func(_ context.Context, w io.Writer) error {
-		defer runtime.KeepAlive(r.file)
-		return model.write(w)
+	return append(files, File{r.path, func(ctx context.Context, w io.Writer) error {
+		sweep := mapped.NewSweep(r.file)
+		for _, piece := range model {
+			if err := copyMapped(ctx, w, piece, sweep); err != nil {
+				return err
+			}
+		}
+		return nil
 	}}), nil
+}
+
+// copyMapped writes bytes that may lie in the swept file, so that weights of any size pass through little memory.
+func copyMapped(ctx context.Context, w io.Writer, data []byte, sweep *mapped.Sweep) error {
+	for chunk := range slices.Chunk(data, 8<<20) {
+		if _, err := w.Write(chunk); err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		sweep.Pass(len(chunk))
+	}
+	return nil
 }

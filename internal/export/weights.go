@@ -115,21 +115,16 @@ func tensorBytes(tensor message) int {
 	return (bits + 7) / 8
 }
 
-// write gives pages back as it goes, so that weights of any size pass through little memory.
 func (w *weights) write(ctx context.Context, out io.Writer) error {
-	const chunk = 8 << 20
 	written := 0
 	for _, p := range w.pieces {
 		if _, err := out.Write(make([]byte, w.offsets[p]-written)); err != nil {
 			return err
 		}
-		for start, end := p.offset, p.offset+p.length; start < end; start += chunk {
-			stop := min(start+chunk, end)
-			if _, err := out.Write(p.file.Bytes()[start:stop]); err != nil || ctx.Err() != nil {
-				return cmp.Or(err, ctx.Err())
-			}
-			p.file.Evict(start, stop)
+		if err := copyMapped(ctx, out, p.file.Bytes()[p.offset:][:p.length], mapped.NewSweep(p.file)); err != nil {
+			return err
 		}
+		p.file.Evict(p.offset, p.offset+p.length)
 		written = w.offsets[p] + p.length
 	}
 	return nil

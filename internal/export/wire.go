@@ -1,8 +1,6 @@
 package export
 
 import (
-	"io"
-
 	"github.com/samber/lo"
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -74,15 +72,6 @@ func (m message) texts(number protowire.Number) []string {
 type rope [][]byte
 
 func (r rope) size() int { return lo.SumBy(r, func(piece []byte) int { return len(piece) }) }
-
-func (r rope) write(w io.Writer) error {
-	for _, piece := range r {
-		if _, err := w.Write(piece); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // nested returns a field that holds the parts.
 func nested(number protowire.Number, parts ...rope) rope {

@@ -123,3 +123,29 @@ func (f *File) Evict(start, end int) {
 	evict(f.data[start-start%around : min(end-end%around+around, len(f.data))])
 	runtime.KeepAlive(f)
 }
+
+// Sweep keeps a pass over a file from gathering its pages. Even one that skips over weights would, since
+// the system maps whole blocks around the bytes that are read.
+type Sweep struct {
+	file   *File
+	passed int
+}
+
+// NewSweep returns a sweep of f, or for no file a nil one, which does nothing.
+func NewSweep(f *File) *Sweep {
+	if f == nil {
+		return nil
+	}
+	return &Sweep{file: f}
+}
+
+// Pass notes that so many more bytes have been read or skipped.
+func (s *Sweep) Pass(bytes int) {
+	if s == nil {
+		return
+	}
+	if s.passed += bytes; s.passed >= 16<<20 {
+		s.passed = 0
+		s.file.Evict(0, len(s.file.data))
+	}
+}

@@ -33,7 +33,7 @@ type Expander interface {
 	// Outputs returns how many outputs the node has.
 	Outputs() int
 	// Defer ends the expansion because it needs contents that are not known. The node stays on the
-	// host, and is expanded again on every run, when Known answers for all its inputs. The bounds
+	// host, and is expanded again in a run, when Known answers for all its inputs. The bounds
 	// are the output types that it is priced by. It never returns.
 	Defer(bounds ...ir.Type) []*ir.Value
 	// DeferChoice is Defer for a node that runs one of several graphs, fed with in. It is priced as the

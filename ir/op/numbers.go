@@ -1,8 +1,6 @@
 package op
 
 import (
-	"math"
-
 	"github.com/x448/float16"
 
 	"github.com/berth/berth/ir"
@@ -44,7 +42,7 @@ func decode[T int | float32 | float64](t *ir.Tensor) []T {
 	case ir.Float16, ir.BFloat16:
 		out := make([]T, t.Shape.Len())
 		for i, bits := range ir.Elements[uint16](t.Data) {
-			if out[i] = T(math.Float32frombits(uint32(bits) << 16)); t.DType == ir.Float16 {
+			if out[i] = T(ir.BF16(bits).Float32()); t.DType == ir.Float16 {
 				out[i] = T(float16.Frombits(bits).Float32())
 			}
 		}
