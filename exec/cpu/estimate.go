@@ -157,7 +157,7 @@ func (e estimator) floatPieces() []piece {
 	case core.TopK:
 		return []piece{e.own(familyScalar, 2, n.Inputs[0].Shape.Len()+16*n.Outputs[0].Shape.Len())}
 	case core.Pool:
-		if op.Kind != core.PoolArgMax && len(op.Size) <= 2 {
+		if op.Kind != core.PoolArgMax {
 			return []piece{e.windows(familyPool, op.Size)}
 		}
 	case core.Reduce:
@@ -289,7 +289,7 @@ func (e estimator) conv(op core.Conv) []piece {
 	if slidesWindows(n, op) {
 		return append([]piece{e.windows(familyDepthwise, n.Inputs[1].Shape[2:])}, e.repeating(size.columns/op.Groups)...)
 	}
-	if tile := winogradTile(n, spareBytes); tile > 0 {
+	if tile := winogradTile(n, spareBytes); tile > 0 { // lowering may find that other nodes have used up the spare bytes
 		out, channels := n.Outputs[0].Shape, size.depth/winogradTaps
 		tiles := out[0] * ceilDiv(out[2], tile) * ceilDiv(out[3], tile)
 		p := e.product(familyWinograd, planes(tile), productSize{tiles, channels, size.columns})
@@ -341,7 +341,11 @@ func (e estimator) repeating(times int) []piece {
 
 func (e estimator) windows(family string, kernel ir.Shape) piece {
 	out := e.n.Outputs[0].Shape
-	return e.own(family, out.Len()/out[1], arena.Align(out[1], e.lanes), kernel.Len()+windowCost)
+	channels := out[1]
+	for axis := len(kernel) - 1; family == familyPool && axis > 0 && kernel[axis] == 1; axis-- {
+		channels *= out[2+axis] // a last axis that is not pooled joins the channels
+	}
+	return e.own(family, out.Len()/channels, arena.Align(channels, e.lanes), kernel.Len()+windowCost)
 }
 
 // recurrent reads its weights at every step, from whichever cache holds them alone.
