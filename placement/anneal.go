@@ -36,22 +36,6 @@ type edit struct {
 	from, to int
 }
 
-func (s *search) anneal(steps int64) {
-	if s.devices == 1 || s.rents == nil {
-		return
-	}
-	random := rand.New(rand.NewPCG(1, 2))
-	epochs, heat := int64(8), 2*s.typicalCopy() // each starts from the best plan, and cooler than the last
-	if steps < 1000*int64(s.size()) {
-		// Each accepted move costs a pass over the graph. The few that there is time for should all be gains.
-		epochs, heat = 1, heat/1024
-	}
-	for epoch := int64(0); epoch < epochs && s.bound() < s.cutoff() && s.work.left > 0; epoch++ {
-		s.newAnnealer(s.best[0], random).run(steps/epochs, heat)
-		heat *= 0.6
-	}
-}
-
 func (s *search) newAnnealer(start *layout, random *rand.Rand) *annealer {
 	return &annealer{
 		draft: s.newDraft(start), search: s, random: random, record: unlimited, relieved: make([]int64, s.devices),

@@ -86,6 +86,9 @@ func (r *relaxation) faresOf(v *value) []fare {
 	return fares
 }
 
+// crowded reports whether some accelerators share a wing.
+func (r *relaxation) crowded() bool { return r.devices-1 > len(r.wings) }
+
 // units converts nanoseconds, rounding down.
 func (r *relaxation) units(ns int64) int64 {
 	if r.shift < 0 {

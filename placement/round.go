@@ -9,8 +9,7 @@ import "slices"
 // round offers the plans that a master's mix suggests. If it is thorough and the result overfills a device, it asks for
 // a mix that leaves that much more room.
 func (s *search) round(program *master, thorough bool) {
-	shared := s.devices-1 > len(s.relaxation.wings)
-	if !s.limited() && !shared {
+	if !s.limited() && !s.relaxation.crowded() {
 		return
 	}
 	s.roundings++
@@ -23,7 +22,8 @@ func (s *search) round(program *master, thorough bool) {
 	for attempt := range 6 {
 		s.work.spend(8 * s.size())
 		spliced := s.splice(tighter.mix, order)
-		if shared {
+		s.spliced = &layout{choice: spliced, order: s.order}
+		if s.relaxation.crowded() {
 			s.try(s.gather(order, spliced), s.order)
 		}
 		if s.try(spliced, s.order) {

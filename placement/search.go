@@ -24,6 +24,7 @@ type search struct {
 	unsettled   int64     // the least bound of the branches that were given up
 	rents       []float64 // by device, at the root
 	families    func() []family
+	spliced     *layout // the latest rounding, which may not fit
 	roundings   int
 }
 
@@ -46,9 +47,8 @@ func (m *model) search(ctx context.Context, allowed domain, wanted int, steps in
 	}
 	result := outcome{baselines: m.baselines(allowed)}
 	s.start(result.baselines, hints)
-	s.branchUntil(steps - steps/4)
-	// Branching can close a small gap. With a large one, a better plan is the likelier gain.
-	s.anneal(int64(float64(steps) * min(0.65, 60*s.gap())))
+	s.branchUntil(steps - steps/8)
+	s.alternate(steps)
 	s.branchUntil(0)
 
 	if errors.Is(ctx.Err(), context.Canceled) {

@@ -207,22 +207,23 @@ func TestLargerProblemsBeatTheBaselinesRepeatably(t *testing.T) {
 }
 
 // The relaxation sees no cost in moving between accelerators that share a wing, so its own solutions are scattered.
-func TestManyAcceleratorsEachTakeOneStretch(t *testing.T) {
-	problem, four := layers(400, 64), machine(1000, 24e9, "gpu0 gpu1 gpu2 gpu3")
+func TestFourAcceleratorsComeCloseToTheBound(t *testing.T) {
+	const count = 3000
+	random := rand.New(rand.NewPCG(1, 0))
+	problem, four := layers(count, 8), machine(1000, 12e9, "gpu0 gpu1 gpu2 gpu3")
 	problem.Devices, problem.Links = four.Devices, four.Links
-	for i, device := range problem.Devices[1:] {
-		problem.Devices[i+1].Memory = new(int64(50*64+2) * mebibyte)
-		for _, node := range problem.Nodes {
-			node.Candidates[device.Name] = node.Candidates["gpu0"]
+	for i, node := range problem.Nodes {
+		problem.Values[1+2*i].Bytes = random.Int64N(2) * random.Int64N(mebibyte)
+		node.Candidates["cpu"] = perRun(random.Int64N(100_000))
+		for _, device := range problem.Devices[1:] {
+			node.Candidates[device.Name] = perRun(3000)
 		}
 	}
-	for i := 0; i < 200; i++ { // filling from either end would waste the memory on these
-		node := problem.Nodes[(i+300)%400]
-		node.Candidates["cpu"] = perRun(node.Candidates["cpu"].PerRun.Execution / 2)
+	for i := range problem.Devices[1:] {
+		problem.Devices[1+i].Memory = new(int64(count * mebibyte / 24))
 	}
-	plan := must(Solve(t.Context(), problem, WithSteps(4e6)))
-	assert.Len(t, nodesOn(plan, "cpu"), 200)
-	assert.Len(t, plan.Regions, 6)
+	plan := must(Solve(t.Context(), problem, WithSteps(3e7)))
+	assert.Less(t, plan.Gap(), 0.03)
 }
 
 func TestDraftKeepsExactBooks(t *testing.T) {
