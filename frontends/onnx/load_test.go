@@ -97,6 +97,17 @@ func TestTransposedKernelShorterThanItsStride(t *testing.T) {
 	assert.Equal(t, []float64{3, 0, 6}, first(t, graph, x))
 }
 
+func TestPoolOverAnInputShorterThanItsKernel(t *testing.T) {
+	x := ir.TensorOf(ir.Float32, ir.Shape{1, 1, 2}, []float32{-1, -2})
+	for operator, want := range map[string]float64{"AveragePool": -1.5, "MaxPool": -1} {
+		for ceil := range 2 {
+			graph := load(t, ot.Model(17, ot.Input("x", ir.Float32, "1", "1", "2"), outputY,
+				ot.Node(operator, "x", "y", ot.Ints("kernel_shape", 3), ot.Ints("strides", 3), ot.Int("ceil_mode", ceil))))
+			assert.Equal(t, []float64{want}, first(t, graph, x), operator)
+		}
+	}
+}
+
 func TestOutputsThatNoNodeComputes(t *testing.T) {
 	graph := load(t, ot.Model(17, inputX, ot.Initializer("w", vector(5)), ot.Node("Identity", "x", "y"),
 		ot.Output("x"), ot.Output("w"), outputY))

@@ -166,6 +166,14 @@ func (p Pool) Expand(x Expander, in []*ir.Value) []*ir.Value {
 	e, in := begin(x, in, 1, 0)
 	pool := core.Pool{Size: p.Size, Window: e.window(in[0], p.Size, p.Strides, p.Dilations, p.Pads, p.AutoPad)}
 	pool.Ceil = p.Ceil && p.AutoPad == ""
+	for axis, size := range in[0].Shape[2:] {
+		// Paddle and ONNX Runtime round towards zero, so an input a little shorter than the kernel gets one window.
+		w := &pool.Window
+		short := (p.Size[axis]-1)*w.Dilations[axis] + 1 - (w.Before[axis] + size + w.After[axis])
+		if !pool.Ceil && size > 0 && short > 0 && short < w.Strides[axis] {
+			w.After[axis] += short
+		}
+	}
 	if p.Average {
 		if pool.Kind = core.PoolMean; p.CountPads {
 			pool.Kind = core.PoolPaddedMean
