@@ -40,11 +40,22 @@ func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*progra
 	for _, r := range p.Regions {
 		ports := b.ports(b.ports(nil, r.Imports), r.Exports)
 		nodes := make([]loweredNode, len(r.Nodes))
+		var partner *ir.Node
+		start := 0
 		for i, n := range r.Nodes {
+			if partner == nil { // until then time stands still, so nothing that the two use shares memory
+				b.clock++
+				if b.threads > 1 {
+					partner, start = partnerOf(r.Nodes[i:]), len(b.steps)
+				}
+			}
 			if err := b.lowerNode(n); err != nil {
 				return nil, fmt.Errorf("node %q: %w", n.Name, err)
 			}
 			nodes[i] = loweredNode{n, b.variant}
+			if n == partner {
+				b.steps, partner = append(b.steps[:start], joinRecurrences(b.steps[start:])...), nil
+			}
 		}
 		b.program.regions, b.steps = append(b.program.regions, region{ports, nodes, b.steps}), nil
 	}
@@ -100,7 +111,6 @@ func (b *builder) ports(ports []port, values []*ir.Value) []port {
 
 func (b *builder) lowerNode(n *ir.Node) error {
 	b.node, b.variant = n, variant{kernel: "vector"}
-	b.clock++
 	if degenerate(n) || !b.lowerAnyType() && !b.lowerFloats() {
 		return b.reference()
 	}

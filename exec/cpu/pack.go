@@ -25,22 +25,26 @@ func (p packing) size(k *simd.Kernels) int {
 }
 
 // panels is the columns of a packed matrix, cut into parts of nearly equal width.
-type panels struct{ columns, lanes, vectors, count int }
+type panels struct {
+	columns, lanes, vectors, count int
+	size, larger                   int // the vectors in a panel, and how many panels have one more
+}
 
 func panelsOf(k *simd.Kernels, columns int) panels {
-	return panels{columns, k.Lanes, ceilDiv(columns, k.Lanes), ceilDiv(columns, k.PanelWidth)}
+	vectors, count := ceilDiv(columns, k.Lanes), ceilDiv(columns, k.PanelWidth)
+	return panels{columns, k.Lanes, vectors, count, vectors / count, vectors % count}
 }
 
 // panel starts at a column. Its rows are width apart, of which columns elements count.
 type panel struct{ first, columns, width int }
 
-func (p panels) at(index int) panel {
-	first, end := part(index, p.count, p.vectors)
+func (p *panels) at(index int) panel {
+	first, end := index*p.size+min(index, p.larger), (index+1)*p.size+min(index+1, p.larger)
 	return panel{first * p.lanes, min(end*p.lanes, p.columns) - first*p.lanes, (end - first) * p.lanes}
 }
 
 // width returns the sum of the panels' widths.
-func (p panels) width() int { return p.vectors * p.lanes }
+func (p *panels) width() int { return p.vectors * p.lanes }
 
 // packPanel fills rows of a panel.
 func (w *worker) packPanel(to []float32, from matrix, p panel, rows int) {

@@ -33,6 +33,7 @@ type product struct {
 
 	panels           panels
 	rowBlocks, spans int
+	backwards        bool // take the panels of a span from the last to the first
 	// A pass takes so many segments, or else so much of the depth of one, that its part of a panel stays in the cache.
 	passSegments, passDepth int
 }
@@ -171,11 +172,14 @@ func (k *product) do(w *worker, unit int) {
 	left, right := k.columns, 0
 	low, high := part(unit%k.spans, k.spans, k.groups*k.panels.count)
 	for i := range high - low {
-		index := low + i
-		if w.pool.Backwards.Load() {
+		group, index := 0, low+i
+		if k.backwards {
 			index = high - 1 - i
 		}
-		group, p := index/k.panels.count, k.panels.at(index%k.panels.count)
+		if k.groups > 1 {
+			group, index = index/k.panels.count, index%k.panels.count
+		}
+		p := k.panels.at(index)
 		column := group*k.panels.columns + p.first
 		weights := k.packed.floats()[((matrix+group)*k.panels.width()+p.first)*k.depth*len(k.segments):]
 		k.multiplyPanel(w, k.a.floats()[start+group*k.groupStride:], weights, p, row, column, end-first)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/exec"
+	"github.com/berth/berth/ir"
 )
 
 // Profile implements [exec.Profiler]. Its metrics are the node's "tasks", the "units" that they are cut into,
@@ -18,21 +19,27 @@ func (p *program) Profile(ctx context.Context, index int, frame *exec.Frame) ([]
 	if err := p.run(ctx, r, frame, times); err != nil {
 		return nil, err
 	}
-	m, timings, next := p.session.machine, make([]exec.Timing, len(r.nodes)), 0
+	m, timings, byNode := p.session.machine, make([]exec.Timing, len(r.nodes)), map[*ir.Node]*exec.Timing{}
 	for i, n := range r.nodes {
-		t := exec.Timing{Node: n.Node, Variant: m.describeVariant(n.variant)}
-		tasks, units, threads := 0, 0, 1
-		for ; next < len(r.steps) && r.steps[next].node == n.Node; next++ {
-			if t.Time += times[next]; r.steps[next].adapts {
-				t.Adapting += times[next]
-			}
-			if j, ok := r.steps[next].task.(job); ok {
-				units, threads = units+j.units, max(threads, j.width(m))
-			}
-			tasks++
+		timings[i] = exec.Timing{
+			Node: n.Node, Variant: m.describeVariant(n.variant), Metrics: map[string]float64{"tasks": 0, "units": 0, "threads": 1},
 		}
-		t.Metrics = map[string]float64{"tasks": float64(tasks), "units": float64(units), "threads": float64(threads)}
-		timings[i] = t
+		byNode[n.Node] = &timings[i]
+	}
+	for i, s := range r.steps {
+		t := byNode[s.node]
+		if s.partner != nil {
+			times[i] /= 2
+			byNode[s.partner].Time += times[i]
+		}
+		if t.Time += times[i]; s.adapts {
+			t.Adapting += times[i]
+		}
+		if j, ok := s.task.(job); ok {
+			t.Metrics["units"] += float64(j.units)
+			t.Metrics["threads"] = max(t.Metrics["threads"], float64(j.width(m)))
+		}
+		t.Metrics["tasks"]++
 	}
 	return timings, nil
 }

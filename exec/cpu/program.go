@@ -40,9 +40,10 @@ type port struct {
 }
 
 type step struct {
-	node   *ir.Node // nil in the preparation of a weight
-	task   task
-	adapts bool // it only changes the layout of an operand or a result
+	node    *ir.Node // nil in the preparation of a weight
+	partner *ir.Node // another node whose work the task does too, or nil
+	task    task
+	adapts  bool // it only changes the layout of an operand or a result
 }
 
 func (s step) blame(err error) error {

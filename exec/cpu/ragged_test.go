@@ -251,6 +251,9 @@ func (r ragged) rows() {
 
 func (r ragged) recurrent() {
 	dtype, steps, batch, hidden := r.float(), r.between(1, 4), r.size(8), r.size(80)
+	if r.oneIn(5) { // so large that threads share each step
+		steps, batch, hidden = 2, 30, 150+r.size(20)
+	}
 	state := r.in(dtype, batch, hidden)
 	r.Apply(core.LSTM{Reverse: r.oneIn(2)},
 		r.in(dtype, steps, batch, 4*hidden), r.weights(dtype, hidden, 4*hidden, hidden), state, r.in(dtype, batch, hidden))

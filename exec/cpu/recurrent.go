@@ -1,15 +1,19 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/ir/op/core"
 )
 
-// recurrence runs the same tasks for each time step, with its windows moved to that step.
+// recurrence runs the same jobs for each time step, with its windows moved to that step.
 type recurrence struct {
 	steps, batch, hidden int
 	reverse              bool
-	body                 []step
+	body                 []job
+	products             []*product // of body
+	cost                 int        // of one step
 
 	gates, initial, states *tensor
 	// The windows: this step's gates, the state before it and the state after it.
@@ -26,34 +30,115 @@ func (b *builder) newRecurrence(reverse bool) *recurrence {
 	return r
 }
 
-// loop emits r with the tasks that body emits, and a copy of its last state.
+// A step that costs less is over before threads have passed its state back and forth.
+const sharedStepCost = 160 << 10
+
+// loop emits r with the jobs that body emits, and a copy of its last state.
 func (b *builder) loop(r *recurrence, body func()) {
-	outer := b.steps
-	b.steps = nil
+	start := len(b.steps)
 	body()
-	r.body, b.steps = b.steps, outer
-	b.emit(r)
+	for _, s := range b.steps[start:] {
+		j := s.task.(job)
+		r.body, r.cost = append(r.body, j), r.cost+j.cost
+	}
+	b.steps = b.steps[:start]
+	threads := b.threads
+	if r.cost < sharedStepCost {
+		threads = 1
+		b.emit(job{recurrences{r}, 1, r.steps * r.cost})
+	} else {
+		b.emit(r)
+	}
+	for i, j := range r.body {
+		if k, ok := j.kernel.(*product); ok { // each thread keeps to the same weights, which stay in its cache
+			k.spans = min(ceilDiv(threads, k.rowBlocks), k.panels.count)
+			r.products, r.body[i].units = append(r.products, k), k.rowBlocks*k.spans
+		}
+	}
 	last := r.part(&r.next, 0, 1)
 	b.move(r.shape(), view{b.result(b.node.Outputs[1], plain), last.Access}, last)
 }
 
-func (r *recurrence) run(m *machine) error {
-	r.next.data = r.initial.data
+// moveTo sets the windows for a step.
+func (r *recurrence) moveTo(t int) {
+	if t == 0 {
+		r.next.data = r.initial.data
+	}
+	for _, k := range r.products {
+		k.backwards = t%2 == 1 // weights that are too large for the cache are then partly still there
+	}
+	if r.reverse {
+		t = r.steps - 1 - t
+	}
 	gateBytes, stateBytes := r.gates.size/r.steps, r.states.size/r.steps
-	defer m.pool.Backwards.Store(false)
+	r.gate.data, r.previous.data, r.next.data = r.gates.data[t*gateBytes:], r.next.data, r.states.data[t*stateBytes:]
+}
+
+// run shares each job of each step between the threads.
+func (r *recurrence) run(m *machine) error {
 	for t := range r.steps {
-		m.pool.Backwards.Store(t%2 == 1) // weights that are too large for the cache are then partly still there
-		if r.reverse {
-			t = r.steps - 1 - t
-		}
-		r.gate.data, r.previous.data, r.next.data = r.gates.data[t*gateBytes:], r.next.data, r.states.data[t*stateBytes:]
-		for _, step := range r.body {
-			if err := step.task.run(m); err != nil {
+		r.moveTo(t)
+		for _, j := range r.body {
+			if err := j.run(m); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// recurrences is a kernel that runs a whole recurrence per unit.
+type recurrences []*recurrence
+
+func (k recurrences) do(w *worker, unit int) {
+	r := k[unit]
+	for t := range r.steps {
+		r.moveTo(t)
+		for _, j := range r.body {
+			for unit := range j.units {
+				j.kernel.do(w, unit)
+			}
+		}
+	}
+}
+
+// partnerOf returns a recurrent node that can run beside the first of nodes, as the other direction of a layer can.
+func partnerOf(nodes []*ir.Node) *ir.Node {
+	const reach = 8
+	recurs := func(n *ir.Node) bool {
+		_, lstm := n.Op.(core.LSTM)
+		_, gru := n.Op.(core.GRU)
+		return lstm || gru
+	}
+	fromFirst := func(v *ir.Value) bool { return v != nil && v.Storage().Producer == nodes[0] }
+	for _, n := range nodes[1:min(reach, len(nodes))] {
+		if !recurs(nodes[0]) || slices.ContainsFunc(n.Inputs, fromFirst) {
+			break
+		} else if recurs(n) {
+			return n
+		}
+	}
+	return nil
+}
+
+// joinRecurrences makes one job of two whole recurrences among steps, by putting off the rest of the first one's node.
+func joinRecurrences(steps []step) []step {
+	var at []int
+	var both recurrences
+	cost := 0
+	for i, s := range steps {
+		j, _ := s.task.(job)
+		if k, ok := j.kernel.(recurrences); ok {
+			at, both, cost = append(at, i), append(both, k...), cost+j.cost
+		}
+	}
+	if len(at) != 2 {
+		return steps
+	}
+	first, second := at[0], at[1]
+	joined := step{node: steps[second].node, partner: steps[first].node, task: job{both, 2, cost}}
+	end := first + slices.IndexFunc(steps[first:], func(s step) bool { return s.node != joined.partner })
+	return slices.Concat(steps[:first], steps[end:second], []step{joined}, steps[first+1:end], steps[second+1:])
 }
 
 func (r *recurrence) shape() ir.Shape { return ir.Shape{r.batch, r.hidden} }

@@ -9,6 +9,7 @@ package simd
 
 import (
 	"fmt"
+	"math/bits"
 	"strings"
 
 	"github.com/berth/berth/ir/op/core"
@@ -109,12 +110,15 @@ const cacheLine = 64
 
 // Multiply computes rows by columns elements of a product, at most PanelWidth columns.
 func (k *Kernels) Multiply(p *Product, rows, columns int) {
-	vectors := (columns + k.Lanes - 1) / k.Lanes
-	// Tiles of nearly equal heights avoid a last one that is too low to keep the multipliers busy.
-	tiles := (rows + k.TileRows - 1) / k.TileRows
-	height, taller := rows/tiles, rows%tiles
+	vectors := (columns + k.Lanes - 1) >> bits.TrailingZeros(uint(k.Lanes))
 	p.row, p.tail = 0, columns-(vectors-1)*k.Lanes
-	p.aheadStep = min((vectors*k.Lanes*4+tiles-1)/tiles, cacheLine)
+	tiles, height, taller, rowBytes := 1, rows, 0, vectors*k.Lanes*4
+	if rows > k.TileRows { // a single tile may be over as soon as these divisions
+		// Tiles of nearly equal heights avoid a last one that is too low to keep the multipliers busy.
+		tiles = (rows + k.TileRows - 1) / k.TileRows
+		height, taller, rowBytes = rows/tiles, rows%tiles, (rowBytes+tiles-1)/tiles
+	}
+	p.aheadStep = min(rowBytes, cacheLine)
 	if p.tiles = taller; taller > 0 {
 		k.tiles[height][vectors-1](p)
 	}

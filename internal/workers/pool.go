@@ -32,9 +32,6 @@ const (
 
 // Pool runs one job at a time.
 type Pool struct {
-	// Backwards has each worker start at the end of its share, where the last job left its cache warm.
-	Backwards atomic.Bool
-
 	shares  []share
 	job     Job
 	failure atomic.Pointer[error]
@@ -45,8 +42,8 @@ type Pool struct {
 	_       [128]byte
 }
 
-// share is the units that a worker has yet to start, first<<32 | end. Its owner takes them from one
-// end, and the others from the other, so each keeps to its own part of the data.
+// share is the units that a worker has yet to start, first<<32 | end. Its owner takes them from the
+// front, and the others from the back, so each keeps to its own part of the data.
 type share struct {
 	units  atomic.Uint64
 	parked atomic.Bool
@@ -94,11 +91,7 @@ func (p *Pool) Run(job Job, units, width int) error {
 }
 
 func (p *Pool) runAlone(job Job, units int) error {
-	backwards := p.Backwards.Load()
 	for unit := range units {
-		if backwards {
-			unit = units - 1 - unit
-		}
 		p.do(job, 0, unit)
 	}
 	return p.takeFailure()
@@ -132,8 +125,8 @@ func (p *Pool) help(worker int) {
 func (p *Pool) drain(worker int) bool {
 	done := 0
 	for i := range p.shares {
-		from, front := &p.shares[(worker+i)%len(p.shares)], (i == 0) != p.Backwards.Load()
-		for unit, ok := from.take(front); ok; unit, ok = from.take(front) {
+		from := &p.shares[(worker+i)%len(p.shares)]
+		for unit, ok := from.take(i == 0); ok; unit, ok = from.take(i == 0) {
 			// The job cannot change while a unit that was taken is not counted as finished.
 			p.do(p.job, worker, unit)
 			done++

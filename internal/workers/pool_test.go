@@ -23,7 +23,6 @@ func TestEachUnitRunsOnceAndNoWorkerTwiceAtATime(t *testing.T) {
 	for _, size := range []int{1, 2, 7, 40} {
 		p, busy := newPool(t, size), make([]atomic.Bool, size)
 		for round := range 300 {
-			p.Backwards.Store(round%3 == 0)
 			counts := make([]int, round%53)
 			require.NoError(t, p.Run(jobFunc(func(worker, unit int) {
 				assert.False(t, busy[worker].Swap(true))
