@@ -50,7 +50,7 @@ func (b *builder) mapTo(out *tensor, write core.Access, m core.Map, in []*tensor
 		return
 	}
 	dtypes := registerTypes(m, in)
-	w := walk{m.Shape, append(make([]view, 0, 1+len(in)), view{out, write})}
+	w := walk{shape: m.Shape, views: append(make([]view, 0, 1+len(in)), view{out, write})}
 	for i, t := range in {
 		w.views = append(w.views, view{t, m.Reads[i]})
 	}
@@ -116,7 +116,11 @@ func (k *elementwise) divide() {
 
 func (k *elementwise) do(w *worker, unit int) {
 	last := len(k.shape) - 1
-	for block, end := part(unit, k.units, k.blocks); block < end; block++ {
+	for next, end := part(unit, k.units, k.blocks); next < end; next++ {
+		block := next
+		if k.short > 0 {
+			block = next%k.short*(k.blocks/k.short) + next/k.short
+		}
 		outer, row, column := block, 0, 0
 		if count := k.down * k.across; count > 1 {
 			outer, row, column = block/count, block%count/k.across*k.block.rows, block%k.across*k.block.columns

@@ -25,8 +25,9 @@ type builder struct {
 	named map[*ir.Node]string // the variants that the program asks for
 
 	node       *ir.Node
-	variant    variant // of node
-	clock      int     // the number of node
+	variant    variant  // of node
+	partner    *ir.Node // a recurrent node that is to run beside an earlier one, until it is lowered
+	clock      int      // the number of node
 	steps      []step
 	afterwards []func() // emit what must follow the node's own tasks
 }
@@ -40,21 +41,20 @@ func lower(m *machine, existing map[weightKey]*weight, p *exec.Program) (*progra
 	for _, r := range p.Regions {
 		ports := b.ports(b.ports(nil, r.Imports), r.Exports)
 		nodes := make([]loweredNode, len(r.Nodes))
-		var partner *ir.Node
 		start := 0
 		for i, n := range r.Nodes {
-			if partner == nil { // until then time stands still, so nothing that the two use shares memory
+			if b.partner == nil { // until then time stands still, so nothing that the two use shares memory
 				b.clock++
 				if b.threads > 1 {
-					partner, start = partnerOf(r.Nodes[i:]), len(b.steps)
+					b.partner, start = partnerOf(r.Nodes[i:]), len(b.steps)
 				}
 			}
 			if err := b.lowerNode(n); err != nil {
 				return nil, fmt.Errorf("node %q: %w", n.Name, err)
 			}
 			nodes[i] = loweredNode{n, b.variant}
-			if n == partner {
-				b.steps, partner = append(b.steps[:start], joinRecurrences(b.steps[start:])...), nil
+			if n == b.partner {
+				b.steps, b.partner = append(b.steps[:start], joinRecurrences(b.steps[start:])...), nil
 			}
 		}
 		b.program.regions, b.steps = append(b.program.regions, region{ports, nodes, b.steps}), nil

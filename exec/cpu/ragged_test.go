@@ -265,6 +265,8 @@ func (r ragged) elementwise() {
 	dtype := r.float()
 	x := r.image(dtype, r.size(70), ir.Shape{r.size(9), r.size(40)})
 	r.Apply(irtest.Transpose(x.Shape, r.Rand.Perm(4)...), x)
+	short := r.in(dtype, r.between(1, 4), r.between(2, 4), r.size(30), r.size(700))
+	r.Apply(irtest.Transpose(short.Shape, pick(r, []int{2, 3, 0, 1}, []int{2, 0, 3, 1})...), short)
 	r.Apply(pick(r, core.Add, core.Mul, core.Max), x, r.in(dtype, x.Shape.With(r.between(0, 3), 1)...))
 	r.Apply(pick(r, core.Exp, core.Erf, core.Sigmoid, core.Softplus, core.Sin, core.Cos), x)
 	r.Apply(core.Pow, r.Apply(core.Abs, x), r.Const(irtest.Tensor(dtype, nil, pick(r, 0.75, 1.5, 2.25))))

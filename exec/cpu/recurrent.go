@@ -30,7 +30,7 @@ func (b *builder) newRecurrence(reverse bool) *recurrence {
 	return r
 }
 
-// A step that costs less is over before threads have passed its state back and forth.
+// Sharing a step that costs less gains little, except room in the other threads' caches.
 const sharedStepCost = 160 << 10
 
 // loop emits r with the jobs that body emits, and a copy of its last state.
@@ -43,7 +43,8 @@ func (b *builder) loop(r *recurrence, body func()) {
 	}
 	b.steps = b.steps[:start]
 	threads := b.threads
-	if r.cost < sharedStepCost {
+	cached := b.node.Inputs[1].Shape.Len()*floatSize <= b.cache
+	if r.cost < sharedStepCost && (cached || b.partner != nil) {
 		threads = 1
 		b.emit(job{recurrences{r}, 1, r.steps * r.cost})
 	} else {

@@ -109,6 +109,23 @@ func TestAProfileTellsLayoutChangesApart(t *testing.T) {
 	}
 }
 
+func TestTwoDirectionsRunSideBySide(t *testing.T) {
+	r := ragged{irtest.NewBuilder(0)}
+	for _, reverse := range []bool{false, true} {
+		gates := r.Apply(core.Neg, r.in(ir.Float16, 20, 1, 128))
+		r.Apply(core.LSTM{Reverse: reverse}, gates, r.weights(ir.Float16, 32, 128, 32), r.in(ir.Float16, 1, 32), r.in(ir.Float16, 1, 32))
+	}
+	want, err := irtest.Trace(r.Graph, r.Feed)
+	require.NoError(t, err)
+	p := programOf(r.Builder)
+	compiled, frame := compile(t, open(t, cpu.NewFor(simd.Available()[0], 1<<20), 2), p), guardedFrame(t, r.Builder, p, true)
+	timings, err := compiled.(exec.Profiler).Profile(t.Context(), 0, frame)
+	require.NoError(t, err)
+	checkExports(t, p, frame, want)
+	assert.EqualValues(t, 1, timings[1].Metrics["threads"])
+	assert.EqualValues(t, 2, timings[3].Metrics["threads"], "the second has the job of both")
+}
+
 func TestMoreThreadsThanCoresGiveRightAnswers(t *testing.T) {
 	b := convolutions(newFilters(), 24)
 	want, err := irtest.Trace(b.Graph, b.Feed)

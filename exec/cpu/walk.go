@@ -17,6 +17,9 @@ type view struct {
 type walk struct {
 	shape ir.Shape
 	views []view
+	// short counts the positions of the first axes, if arrange moved them there from the end. Their elements are
+	// neighbours in memory, so one thread should write them all.
+	short int
 }
 
 // split cuts axes in two until none crosses between the digits of a layout, as far as their sizes allow.
@@ -58,8 +61,12 @@ func (w *walk) arrange() {
 	if last := len(kept) - 1; last >= 2 && shape[last] <= shortAxis && slices.Max(shape) > 2*shortAxis && w.transposedAxis(kept) >= 0 {
 		// Loops over so few elements, as in a shuffle of channels, would mostly start and end.
 		for shape[last] <= shortAxis {
+			w.short = max(w.short, 1) * shape[last]
 			rotateRight(shape)
 			rotateRight(kept)
+		}
+		if w.short*shape[last] == shape.Len() { // one of them is the rows
+			w.short /= shape[last-1]
 		}
 	} else if i := w.transposedAxis(kept); i >= 0 {
 		rows := len(kept) - 2

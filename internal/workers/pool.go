@@ -22,7 +22,7 @@ type Job interface {
 const (
 	// Waking a goroutine takes longer than many kernels do, so a helper looks for work this long before it parks.
 	helperPatience = 300 * time.Microsecond
-	// While it looks, it offers its core to other goroutines this often.
+	// While it looks, it offers its core to other goroutines and threads this often.
 	yieldInterval = 25 * time.Microsecond
 	// The caller spins this long for the helpers' last units. After that they have probably lost their cores.
 	callerPatience = 200 * time.Microsecond
@@ -210,6 +210,7 @@ func spinPolitely(ready func() bool) bool {
 			return true
 		}
 		runtime.Gosched()
+		yieldCore()
 	}
 	return false
 }
