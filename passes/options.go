@@ -28,7 +28,7 @@ type Options struct {
 	Machine *costmodel.Machine
 	// Providers join the CPU and CUDA providers. One of the same kind replaces berth's.
 	Providers []exec.Provider
-	// Threads is how many the host uses. The default is the machine's number.
+	// Threads is how many the host uses, up to GOMAXPROCS. The default is the machine's number.
 	Threads int
 	// Memory limits all that berth allocates on a device, in bytes.
 	Memory map[string]int64
