@@ -57,11 +57,12 @@ func (m *model) typicalCopy() float64 {
 func (a *annealer) run(steps int64, heat float64) {
 	const stages, cooling = 128, 0.975
 	work := a.search.work
+	start := work.left
 	a.heat = heat
 	for stage := range stages {
 		a.setRents(float64(stage)/(stages-1), heat)
 		a.heat, a.energy = a.heat*cooling, a.estimate()
-		for stop := max(0, work.left-steps/stages); work.left > stop; {
+		for stop := max(0, start-steps/stages*int64(stage+1)); work.left > stop; {
 			if a.step() && a.paid+a.regions < a.record && a.fits() {
 				if a.record = a.paid + a.regions; a.record < a.search.cutoff() {
 					a.search.try(choice{slices.Clone(a.device), slices.Clone(a.streamed)}, a.order)
@@ -121,7 +122,7 @@ func (a *annealer) step() bool {
 	switch from := a.device[site]; {
 	case from == to:
 		a.toggleInputs(site)
-	case a.random.IntN(128) == 0:
+	case a.random.IntN(max(128, a.nodes/8)) == 0: // it takes a pass over the graph
 		a.shave(from, to)
 	default:
 		if a.moveCluster(site, to); a.random.IntN(3) == 0 {

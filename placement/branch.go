@@ -45,14 +45,14 @@ func (b *branches) add(next *branch) {
 	heap.Push(b, next)
 }
 
-// finished reports whether no open branch can hold a plan of interest.
+// finished reports whether no open branch can hold a plan of interest, or the gap is not worth closing.
 func (s *search) finished() bool {
-	return s.branches.Len() == 0 || s.branches.open[0].bound >= s.cutoff()
+	return s.branches.Len() == 0 || s.branches.open[0].bound >= s.cutoff() || s.gap() < s.tolerance
 }
 
 // branchUntil explores until the search is finished or only the given number of steps is left.
 func (s *search) branchUntil(left int64) {
-	for !s.finished() && s.gap() >= s.tolerance && s.work.left > left {
+	for !s.finished() && s.work.left > left {
 		s.explore(heap.Pop(&s.branches).(*branch))
 	}
 }

@@ -19,7 +19,7 @@ type search struct {
 
 	relaxation  *relaxation
 	branchSteps int64   // the most for one branch, whose prices may settle slowly
-	tolerance   float64 // the gap at which branching stops
+	tolerance   float64 // the gap at which the search stops
 	branches    branches
 	unsettled   int64     // the least bound of the branches that were given up
 	rents       []float64 // by device, at the root
