@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/costmodel"
 )
 
 // randomGraph has nodes that read recent values, some with weights and some without a kernel on the accelerators.
@@ -123,7 +125,7 @@ func TestSharedChainsCloseTheirGap(t *testing.T) {
 
 // BenchmarkChain reads and solves chained copies of real topologies.
 func BenchmarkChain(b *testing.B) {
-	for _, name := range []string{"bert_base-gaps", "llama_decode-resident", "gpt2-budget", "resnet50-twogpu"} {
+	for _, name := range []string{"bert_base-gaps", "gpt2-budget", "resnet50-twogpu"} {
 		for _, nodes := range []int{10_000, 100_000, 1_000_000} {
 			b.Run(fmt.Sprint(name, "/", nodes), func(b *testing.B) {
 				text, err := chained(sharedProblem(b, name), nodes).MarshalJSON()
@@ -136,5 +138,54 @@ func BenchmarkChain(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// halved replaces each accelerator with two that have half its memory.
+func halved(p *Problem) *Problem {
+	original := map[string]string{p.Devices[0].Name: p.Devices[0].Name}
+	for _, device := range p.Devices[1:] {
+		*device.Memory /= 2
+		twin := device
+		twin.Name += "b"
+		original[device.Name], original[twin.Name] = device.Name, device.Name
+		p.Devices = append(p.Devices, twin)
+		for _, node := range p.Nodes {
+			if candidate, legal := node.Candidates[device.Name]; legal {
+				node.Candidates[twin.Name] = candidate
+			}
+		}
+	}
+	links := p.Links
+	p.Links = nil
+	for _, from := range p.Devices {
+		for _, to := range p.Devices {
+			if from.Name == to.Name {
+				continue
+			}
+			source, target := original[from.Name], original[to.Name]
+			link := links[slices.IndexFunc(links, func(l costmodel.Link) bool {
+				twins := source == target && l.To != p.Devices[0].Name // joined like any two accelerators
+				return l.From == source && (l.To == target || twins)
+			})]
+			link.From, link.To = from.Name, to.Name
+			p.Links = append(p.Links, link)
+		}
+	}
+	return p
+}
+
+// BenchmarkFourAccelerators shows the gap, and what five times the steps would save, where the search is weakest.
+func BenchmarkFourAccelerators(b *testing.B) {
+	for _, name := range []string{"resnet50", "efficientnet_b0", "detector", "bert_base", "gpt2", "llama_decode"} {
+		b.Run(name, func(b *testing.B) {
+			problem := halved(sharedProblem(b, name+"-twogpu"))
+			longer := must(Solve(b.Context(), problem, WithSteps(5*DefaultSteps)))
+			for b.Loop() {
+				plan := must(Solve(b.Context(), problem))
+				b.ReportMetric(100*plan.Gap(), "gap%")
+				b.ReportMetric(100*(float64(plan.Total)/float64(longer.Total)-1), "above-longer%")
+			}
+		})
 	}
 }
