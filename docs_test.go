@@ -7,6 +7,7 @@ import (
 	"go/token"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -41,5 +42,15 @@ func TestEveryExampleIsListedAndTested(t *testing.T) {
 	for _, dir := range goList(t, "-f", "{{.Dir}}", "./examples/...") {
 		assert.Contains(t, index, "]("+filepath.Base(dir)+")")
 		assert.NotEmpty(t, lo.Must(filepath.Glob(filepath.Join(dir, "*_test.go"))), dir)
+	}
+}
+
+func TestLinksLeadToFiles(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`)
+	for _, page := range slices.Concat(lo.Must(filepath.Glob("*.md")), lo.Must(filepath.Glob("*/*.md"))) {
+		for _, match := range link.FindAllStringSubmatch(string(lo.Must(os.ReadFile(page))), -1) {
+			_, err := os.Stat(filepath.Join(filepath.Dir(page), match[1]))
+			assert.NoError(t, err, page)
+		}
 	}
 }
