@@ -132,7 +132,8 @@ func (j *job) leaveStateInside() {
 
 func (b benchmark) print(w io.Writer) error {
 	var page report.Page
-	page.Linef("Measured over %d runs on %s; CPU threads: %d.", b.Iterations, cmp.Or(strings.Join(b.Devices, " and "), "no device"), b.Threads)
+	page.Linef("Measured over %s on %s; CPU threads: %d.",
+		report.Plural(b.Iterations, "run"), cmp.Or(strings.Join(b.Devices, " and "), "no device"), b.Threads)
 	page.Row("MEDIAN", "MIN", "MAX", "PREDICTED", "LOAD AND COMPILE")
 	page.Row(report.Time(b.Median), report.Time(b.Min), report.Time(b.Max), report.Time(b.Predicted), report.Time(b.Compile))
 	if len(b.Kernels) > 0 {

@@ -36,6 +36,7 @@ func calibrateCommand() *cobra.Command {
 		if err := s.files.check(*output); err != nil {
 			return err
 		}
+		s.capThreads()
 		const steps = 100
 		bar := progressbar.NewOptions(steps, progressbar.OptionSetWriter(command.ErrOrStderr()),
 			progressbar.OptionSetDescription("Calibrating"), progressbar.OptionSetPredictTime(false))
@@ -45,9 +46,7 @@ func calibrateCommand() *cobra.Command {
 		if c == nil {
 			return err
 		}
-		if *output != "" {
-			err = errors.Join(err, s.files.write(*output, c.Machine.Write))
-		}
+		err = errors.Join(err, s.files.write(*output, c.Machine.Write))
 		if s.json {
 			return errors.Join(err, c.Machine.Write(command.OutOrStdout()))
 		}

@@ -36,9 +36,7 @@ func devicesCommand() *cobra.Command {
 		} else {
 			listDevices(&page, machine)
 		}
-		for _, why := range unusable {
-			page.Linef("Not usable: %v", why)
-		}
+		page.Unusable(unusable)
 		return lo.CoalesceOrEmpty(err, page.Print(out))
 	}
 	return command

@@ -26,14 +26,8 @@ func addDrawingFlags(command *cobra.Command) *drawings {
 
 func (d *drawings) wanted() bool { return d.html != "" || d.dot != "" }
 
-func (d *drawings) write(f *files, document planview.Document) (err error) {
-	if d.html != "" {
-		err = f.write(d.html, document.WriteHTML)
-	}
-	if d.dot != "" && err == nil {
-		err = f.write(d.dot, document.WriteDOT)
-	}
-	return err
+func (d *drawings) targets(document planview.Document) []target {
+	return []target{{d.html, document.WriteHTML}, {d.dot, document.WriteDOT}}
 }
 
 func (s subject) document(path string) planview.Document {
@@ -85,5 +79,5 @@ func (d *drawings) drawSweep(
 	}
 	document := solved.document(path)
 	document.Sweep = swept
-	return d.write(&s.files, document)
+	return s.files.writeAll(d.targets(document)...)
 }

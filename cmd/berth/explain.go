@@ -47,6 +47,7 @@ func explainPlan(command *cobra.Command, s *settings, solved subject) error {
 	}
 	var page report.Page
 	page.Payback(explanation, solved.problem)
+	solved.sayWhyAlone(&page)
 	return page.Print(command.OutOrStdout())
 }
 
@@ -77,7 +78,16 @@ func explainNode(command *cobra.Command, s *settings, solved subject, path, name
 		page.Linef("%s is computed as part of %s.", name, planned)
 	}
 	page.Node(explanation, solved.problem.Runs)
+	solved.sayWhyAlone(&page)
 	return page.Print(command.OutOrStdout())
+}
+
+// sayWhyAlone adds why this machine offered no accelerator, if it did not.
+func (s subject) sayWhyAlone(page *report.Page) {
+	if s.unit != nil && len(s.problem.Devices) == 1 && len(s.unit.Unusable) > 0 {
+		page.Unusable(s.unit.Unusable)
+		page.Linef("To plan for a GPU without having one, add --machine, as in --machine h100.")
+	}
 }
 
 // plannedName returns the node of the plan that does a model node's work, or "" if it has none left to do.

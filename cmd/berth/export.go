@@ -45,8 +45,8 @@ Labels are preferences, which ONNX Runtime may overrule. The plan rests on the c
 			return err
 		}
 		if len(placed.Spread) > 0 {
-			fmt.Fprintf(command.ErrOrStderr(), "warning: the plan spreads %d of the model's nodes, such as %q, over several devices; "+
-				"each stays whole, where its largest share runs\n", len(placed.Spread), placed.Spread[0])
+			s.options.Logger.Warn("the plan spreads some of the model's nodes over several devices; each stays whole, where its largest share runs",
+				"nodes", report.Some(placed.Spread))
 		}
 		if s.json {
 			return printJSON(command.OutOrStdout(), result)

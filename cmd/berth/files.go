@@ -121,7 +121,7 @@ func isPlainFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// A target is a file to write. It streams, since weights may not fit in memory.
+// A target is a file to write, unless its path is empty. It streams, since weights may not fit in memory.
 type target struct {
 	path  string
 	write func(io.Writer) error
@@ -133,6 +133,7 @@ func (f *files) write(path string, write func(io.Writer) error) error {
 
 // writeAll replaces no file until all are complete, so that a failure never leaves an old model with new weights.
 func (f *files) writeAll(targets ...target) (err error) {
+	targets = lo.Filter(targets, func(t target, _ int) bool { return t.path != "" })
 	paths := lo.Map(targets, func(t target, _ int) string { return t.path })
 	if err := f.check(paths...); err != nil {
 		return err

@@ -4,12 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
+	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/ir"
 	"github.com/berth/berth/passes"
@@ -65,12 +69,58 @@ func (s *settings) addPlanningFlags(command *cobra.Command) {
 	})
 }
 
+// capThreads keeps the figures for this machine from counting on threads that a run would not get.
+func (s *settings) capThreads() {
+	if most := runtime.GOMAXPROCS(0); s.options.Threads > most {
+		s.options.Logger.Warn("this machine has fewer threads than --threads asks for", "using", most)
+		s.options.Threads = most
+	}
+}
+
+// arguments accepts the named arguments. Those in brackets are optional.
+func arguments(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) > len(names) {
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+			return fmt.Errorf("%s is missing", names[len(args)])
+		}
+		if len(args) > 0 && (args[0] == "" || args[0] == "-") {
+			return fmt.Errorf("%s must name a file, and is %q", names[0], args[0])
+		}
+		return nil
+	}
+}
+
+// checkNames refuses what an unset shell variable or a forgotten value leaves in a flag that names a file or a machine.
+func checkNames(command *cobra.Command) (err error) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		switch text := flag.Value.String(); {
+		case flag.Value.Type() != "string":
+		case text == "":
+			err = usagef("--%s is empty", flag.Name)
+		case text[0] == '-':
+			err = usagef("--%s needs a name, and got %q; for a file that is called so, write ./%s", flag.Name, text, text)
+		}
+	})
+	return err
+}
+
+var (
+	severalPairs = regexp.MustCompile(`^[^=,]+=[^=]+(,[^=,]+=[^=]+)+$`)
+	withExponent = regexp.MustCompile(`^\d+(\.\d+)?[eE]\+?\d\d?$`)
+)
+
 // pairFlag adds a flag that takes NAME=VALUE any number of times. A name may hold "=" itself.
 func pairFlag(command *cobra.Command, name, usage string, set func(name, value string) error) {
 	command.Flags().Func(name, usage, func(text string) error {
 		at := strings.LastIndexByte(text, '=')
 		if at <= 0 || at == len(text)-1 {
 			return errors.New("want the form " + strings.Split(usage, "`")[1])
+		}
+		if severalPairs.MatchString(text) {
+			return fmt.Errorf("give each pair a --%s of its own", name)
 		}
 		return set(text[:at], text[at+1:])
 	})
@@ -94,9 +144,19 @@ func budgetFlag(command *cobra.Command, usage string, budget *time.Duration) {
 }
 
 func parseNumber(text string, least int) (int, error) {
-	n, err := strconv.Atoi(strings.TrimSpace(text))
-	if err != nil || n < least {
-		return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, math.MaxInt)
+	digits := strings.TrimSpace(text)
+	if withExponent.MatchString(digits) {
+		exact, _ := new(big.Rat).SetString(digits)
+		digits = exact.RatString()
+	}
+	n, err := strconv.Atoi(digits)
+	switch {
+	case errors.Is(err, strconv.ErrRange) && n > 0:
+		return 0, fmt.Errorf("%q is more than %d", text, math.MaxInt)
+	case err != nil:
+		return 0, fmt.Errorf("%q is not a whole number written as 1000 or 1e3", text)
+	case n < least:
+		return 0, fmt.Errorf("%q is less than %d", text, least)
 	}
 	return n, nil
 }

@@ -38,6 +38,7 @@ type job struct {
 
 // withJob compiles a model, calls use, and releases the model.
 func (f *jobFlags) withJob(ctx context.Context, path string, use func(*job) error) error {
+	f.capThreads()
 	u, err := f.loadUnit(path)
 	if err != nil {
 		return err

@@ -29,6 +29,9 @@ func isProblem(path string) bool { return hasSuffix(path, ".json", ".json.gz") }
 
 // loadModel goes by the file's extension, and without a known one by what the file turns out to be.
 func loadModel(path string) (*ir.Graph, error) {
+	if isProblem(path) {
+		return nil, fmt.Errorf("%s is named as a placement problem, which only plan and explain take", path)
+	}
 	if hasSuffix(path, ".berth") {
 		return text.Load(path)
 	}
@@ -39,6 +42,9 @@ func loadModel(path string) (*ir.Graph, error) {
 	g, textErr := text.Load(path)
 	if place, ok := errors.AsType[*text.Error](textErr); textErr == nil || ok && place.Line > 1 || errors.Is(textErr, text.ErrVersion) {
 		return g, textErr
+	}
+	if errors.Is(err, onnx.ErrNotONNX) {
+		err = fmt.Errorf("%w; nor is it text IR, and a problem file is named .json or .json.gz", err)
 	}
 	return nil, err
 }
@@ -107,8 +113,12 @@ func (s *settings) newUnit(path string, g *ir.Graph) (_ *passes.Unit, err error)
 	var devices []string
 	if m := s.options.Machine; m != nil {
 		devices = lo.Map(m.Devices, func(d costmodel.Device, _ int) string { return d.Name })
+	} else {
+		s.capThreads()
 	}
-	s.matchDeviceCase(devices)
+	if err := s.matchDeviceCase(devices); err != nil {
+		return nil, err
+	}
 	if s.dump != "" {
 		s.options.Dump = s.dumper()
 	}
@@ -116,17 +126,24 @@ func (s *settings) newUnit(path string, g *ir.Graph) (_ *passes.Unit, err error)
 }
 
 // matchDeviceCase lets "GPU0" stand for "gpu0".
-func (s *settings) matchDeviceCase(devices []string) {
+func (s *settings) matchDeviceCase(devices []string) error {
 	match := func(name string) string {
 		if slices.Contains(devices, name) {
 			return name
 		}
 		return lo.FindOrElse(devices, strings.ToLower(name), func(device string) bool { return strings.EqualFold(device, name) })
 	}
-	s.options.Memory = lo.MapKeys(s.options.Memory, func(_ int64, name string) string { return match(name) })
+	memory := map[string]int64{}
+	for name, bytes := range s.options.Memory {
+		if err := setOnce(memory, match(name), bytes); err != nil {
+			return usagef("--memory: %w", err)
+		}
+	}
+	s.options.Memory = memory
 	for i, pin := range s.options.Pins {
 		s.options.Pins[i].Device = match(pin.Device)
 	}
+	return nil
 }
 
 // dumper writes DIR/01-specialize.berth and so on.

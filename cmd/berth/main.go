@@ -13,24 +13,16 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/berth/berth/internal/report"
-	"github.com/berth/berth/passes"
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second interrupt ends the process at once
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
-
-// usageError is a mistake in the command line that only shows once a command has started.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -46,12 +38,22 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(devicesCommand(), costCommand(), planCommand(), explainCommand(), runCommand(), benchCommand())
 	root.AddCommand(calibrateCommand(), tuneCommand(), exportCommand())
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Example = "  berth help plan"
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args)
+		return err
+	}
 	return root
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root, started := rootCommand(), false
-	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
+		started = true
+		return checkNames(command)
+	}
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -60,51 +62,12 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprint(stderr, "berth: ")
-	for line := range strings.SplitSeq(strings.TrimSpace(err.Error())+hint(err), "\n") {
-		fmt.Fprintln(stderr, report.Safe(strings.ReplaceAll(line, "\t", "  ")))
-	}
+	printError(stderr, err)
 	if _, misused := errors.AsType[usageError](err); misused || !started {
 		fmt.Fprintf(stderr, "See '%s --help'.\n", command.CommandPath())
 		return 2
 	}
 	return 1
-}
-
-// hint returns the flags that would mend err, if there are any.
-func hint(err error) string {
-	unbound, ok := errors.AsType[*passes.UnboundError](err)
-	if !ok {
-		return ""
-	}
-	flags := "; add"
-	for _, name := range unbound.Dims {
-		flags += " --dim " + shellWord(name+"=N")
-	}
-	for _, name := range unbound.Inputs {
-		flags += " --shape " + shellWord(name+"=AxBxC")
-	}
-	return flags
-}
-
-func shellWord(word string) string {
-	if unsafeInName.MatchString(strings.ReplaceAll(word, "=", "")) {
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	return word
-}
-
-// arguments accepts the named arguments. Those in brackets are optional.
-func arguments(names ...string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) > len(names) {
-			return fmt.Errorf("unexpected argument %q", args[len(names)])
-		}
-		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
-			return fmt.Errorf("%s is missing", names[len(args)])
-		}
-		return nil
-	}
 }
 
 func printJSON[T any](w io.Writer, result T) error {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -32,6 +33,7 @@ func TestLaterCommandsUseACalibration(t *testing.T) {
 	assert.Regexp(t, `cpu .*calibrated`, plan("--no-cache", "--machine", file))
 
 	stderr.Reset()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
 	require.Zero(t, execute(t.Context(), []string{"plan", ranker, "--dim", "batch=4", "--threads", "3"}, &stdout, &stderr))
 	assert.Equal(t, "berth: warning=\"scaling a calibration to another number of threads\" calibrated=1 threads=3\n", stderr.String())
 }

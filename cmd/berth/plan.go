@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"io"
+	"path/filepath"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
@@ -48,21 +49,16 @@ func planCommand() *cobra.Command {
 		if *save != "" && isProblem(args[0]) {
 			return usagef("--save is for models; --json prints the plan of a problem file")
 		}
-		if *previous != "" {
-			if err := s.startFrom(*previous); err != nil {
-				return err
-			}
+		if filepath.Clean(*previous) != filepath.Clean(*save) { // a plan may be updated in place
+			s.files.protect(*previous)
 		}
-		solved, err := s.solve(command.Context(), args[0])
-		if err == nil && *emit != "" {
-			err = s.files.write(*emit, func(w io.Writer) error { return placement.WriteProblem(w, solved.problem) })
+		solved, err := s.solveFrom(command.Context(), args[0], *previous)
+		if err != nil {
+			return err
 		}
-		if err == nil && *save != "" {
-			err = s.files.write(*save, solved.printPlan)
-		}
-		if err == nil && pictures.wanted() {
-			err = pictures.write(&s.files, solved.document(args[0]))
-		}
+		err = s.files.writeAll(append(pictures.targets(solved.document(args[0])),
+			target{*emit, func(w io.Writer) error { return placement.WriteProblem(w, solved.problem) }},
+			target{*save, solved.printPlan})...)
 		switch {
 		case err != nil:
 			return err

@@ -38,18 +38,19 @@ func runCommand() *cobra.Command {
 		}
 		return f.withJob(command.Context(), args[0], func(j *job) error {
 			outputs := j.outputs(*dir, *format)
-			for _, o := range outputs {
-				if err := f.files.check(o.File); err != nil {
-					return err
-				}
+			if err := f.files.check(lo.Map(outputs, func(o output, _ int) string { return o.File })...); err != nil {
+				return err
 			}
 			if err := j.run(command.Context()); err != nil {
 				return err
 			}
 			for i := range outputs {
-				if err := outputs[i].save(&f.files, j, *format); err != nil {
+				if err := outputs[i].fetch(j); err != nil {
 					return err
 				}
+			}
+			if err := f.files.writeAll(lo.Map(outputs, func(o output, _ int) target { return o.target(*format) })...); err != nil {
+				return err
 			}
 			return printOutputs(command.OutOrStdout(), j, outputs, f.json)
 		})
@@ -86,19 +87,20 @@ func (j *job) outputs(dir, format string) []output {
 	})
 }
 
-func (o *output) save(files *files, j *job, format string) (err error) {
-	if o.tensor, err = j.out[o.Name].Tensor(); err != nil {
-		return err
+func (o *output) fetch(j *job) (err error) {
+	if o.tensor, err = j.out[o.Name].Tensor(); err == nil {
+		o.DType, o.Shape = o.tensor.DType, append(ir.Shape{}, o.tensor.Shape...)
 	}
-	if o.DType, o.Shape = o.tensor.DType, append(ir.Shape{}, o.tensor.Shape...); o.File == "" {
-		return nil
-	}
-	return files.write(o.File, func(w io.Writer) error {
+	return err
+}
+
+func (o *output) target(format string) target {
+	return target{o.File, func(w io.Writer) error {
 		if format == "pb" {
 			return onnx.WriteTensor(w, o.Name, o.tensor)
 		}
 		return npy.Write(w, o.tensor)
-	})
+	}}
 }
 
 func printOutputs(w io.Writer, j *job, outputs []output, asJSON bool) error {

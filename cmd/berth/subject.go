@@ -64,14 +64,27 @@ func (s *settings) solveProblem(ctx context.Context, path string) (subject, erro
 	return solved, nil
 }
 
-// startFrom makes the search keep the plan in a file, unless another is clearly better.
-func (s *settings) startFrom(path string) error {
-	if s.plan != "" {
-		return usagef("--plan follows a plan without solving, so it takes no --previous")
+// solveFrom keeps the plan in the file previous, unless another is clearly better.
+func (s *settings) solveFrom(ctx context.Context, path, previous string) (subject, error) {
+	if previous == "" {
+		return s.solve(ctx, path)
 	}
-	previous, err := readFile(path, placement.ReadPlan) // not protected: it may be saved over
-	s.options.Placement = append(s.options.Placement, placement.WithPrevious(previous))
-	return err
+	if s.plan != "" {
+		return subject{}, usagef("--plan follows a plan without solving, so it takes no --previous")
+	}
+	plan, err := readFile(previous, placement.ReadPlan)
+	if err != nil {
+		return subject{}, err
+	}
+	s.options.Placement = append(s.options.Placement, placement.WithPrevious(plan))
+	solved, err := s.solve(ctx, path)
+	if err != nil {
+		return subject{}, err
+	}
+	if _, err := placement.Price(solved.problem, plan); err != nil {
+		s.options.Logger.Warn("the previous plan cannot be kept", "file", previous, "reason", err)
+	}
+	return solved, nil
 }
 
 // loadAdjustedProblem applies --runs, --memory and --pin to a problem file.
@@ -89,7 +102,9 @@ func (s *settings) loadAdjustedProblem(path string) (*placement.Problem, error) 
 		problem.Runs = o.Runs
 	}
 	devices := lo.Map(problem.Devices, func(d placement.Device, _ int) string { return d.Name })
-	s.matchDeviceCase(devices)
+	if err := s.matchDeviceCase(devices); err != nil {
+		return nil, err
+	}
 	for _, name := range slices.Concat(lo.Keys(o.Memory), lo.Map(o.Pins, func(p passes.Pin, _ int) string { return p.Device })) {
 		if !slices.Contains(devices, name) {
 			return nil, fmt.Errorf("%s has no device %q; its devices are %q", path, name, devices)

@@ -63,7 +63,12 @@ func (r Plan) devices(p *Page) {
 		m := &r.Machine.Devices[i]
 		p.Row(d.Name, Model(m), Figures(m), usage(i == 0, r.Footprints[d.Name], lo.EmptyableToPtr(m.Memory)))
 	}
-	for _, err := range r.Unusable {
+	p.Unusable(r.Unusable)
+}
+
+// Unusable adds why providers found no device.
+func (p *Page) Unusable(reasons []error) {
+	for _, err := range reasons {
 		p.Linef("Not usable: %v", err)
 	}
 }

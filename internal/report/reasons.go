@@ -162,7 +162,7 @@ func (r Reason) summary() string {
 	case Margin:
 		return "an accelerator would gain too little"
 	case Memory:
-		return "cheaper within the memory limit"
+		return "an accelerator's memory is short"
 	case Kept:
 		return "this plan was kept, or the search ended early"
 	}
