@@ -1,9 +1,11 @@
 package ir
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 )
 
@@ -42,6 +44,9 @@ type Origin struct {
 
 // NewConstant returns a stored constant that shares t's memory. Equal small tensors get equal keys.
 func NewConstant(t *Tensor) *Constant {
+	if t == nil {
+		return &Constant{} // which Verify refuses
+	}
 	c := &Constant{Type: t.Type, Data: t.Data}
 	if t.Shape.Len() > SmallConstant {
 		rand.Read(c.Key[:])
@@ -58,10 +63,53 @@ func NewConstant(t *Tensor) *Constant {
 // Derive returns the constant of type t that r makes, without computing it.
 func Derive(t Type, r Recipe) *Constant {
 	identity := fmt.Appendf(nil, "%T%#v%d", r.Op, r.Op, r.Output)
+	if bytes.Contains(identity, []byte(")(0x")) {
+		// An address does not say what the op does: all closures of one function print the same.
+		identity = append(identity, rand.Text()...)
+	}
 	for _, input := range r.Inputs {
-		identity = append(identity, input.Key[:]...)
+		if input != nil {
+			identity = append(identity, input.Key[:]...)
+		}
 	}
 	return &Constant{Type: t, Key: keyOf(identity), Recipe: &r}
+}
+
+// checkConstant reports data of the wrong size, or a recipe that does not give its constant's type, in root or what it
+// is made from. It skips the recipes in checked, and adds to them. It keeps its own stack, since their chains can be long.
+func checkConstant(root *Constant, checked map[*Constant]bool) error {
+	for stack := []*Constant{root}; len(stack) > 0; {
+		c := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+		switch {
+		case c == nil:
+			return errors.New("the constant is nil")
+		case c.Recipe == nil:
+			if err := (&Tensor{c.Type, c.Data}).Check(); err != nil {
+				return err
+			}
+		case !checked[c]:
+			if err := c.Recipe.gives(c.Type); err != nil {
+				return fmt.Errorf("the recipe of a %v constant: %w", c.Type, err)
+			}
+			checked[c], stack = true, append(stack, c.Recipe.Inputs...)
+		}
+	}
+	return nil
+}
+
+func (r *Recipe) gives(t Type) error {
+	in := make([]Type, len(r.Inputs))
+	for i, input := range r.Inputs {
+		if input != nil {
+			in[i] = input.Type
+		}
+	}
+	out, err := Infer(r.Op, in)
+	if err == nil && (r.Output < 0 || r.Output >= len(out) || !out[r.Output].Equal(t)) {
+		return fmt.Errorf("it is not output %d of %v", r.Output, out)
+	}
+	return err
 }
 
 func keyOf(identity []byte) Key {

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 )
@@ -75,6 +76,9 @@ func (g *Graph) AddOutput(name string, v *Value) {
 
 // NewConst returns a value that holds c.
 func (g *Graph) NewConst(name string, c *Constant) *Value {
+	if c == nil {
+		c = &Constant{} // which Verify refuses
+	}
 	v := g.NewValue(name, c.Type)
 	v.Const = c
 	return v
@@ -82,7 +86,7 @@ func (g *Graph) NewConst(name string, c *Constant) *Value {
 
 // AddNode appends a node with the given number of outputs, whose types are left unknown.
 func (g *Graph) AddNode(name string, op Op, inputs []*Value, outputs int) *Node {
-	n := g.newNode(name, op, inputs, make([]Type, outputs))
+	n := g.newNode(name, op, inputs, make([]Type, max(outputs, 0)))
 	g.Nodes = append(g.Nodes, n)
 	return n
 }
@@ -129,6 +133,9 @@ func (g *Graph) newNode(name string, op Op, inputs []*Value, types []Type) *Node
 
 // Infer is op.Infer with every type, in and out, checked against the limits.
 func Infer(op Primitive, in []Type) ([]Type, error) {
+	if op == nil {
+		return nil, errors.New("the op is nil")
+	}
 	for i, t := range in {
 		if err := t.Check(); err != nil {
 			return nil, fmt.Errorf("input %d: %w", i, err)

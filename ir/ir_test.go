@@ -34,6 +34,11 @@ func diamond() *ir.Graph {
 
 func TestVerifyNamesTheOffender(t *testing.T) {
 	require.NoError(t, ir.Verify(diamond()))
+	derived := func(op ir.Primitive, in ...*ir.Constant) func(*ir.Graph) {
+		return func(g *ir.Graph) {
+			g.Nodes[1].Inputs[0] = g.NewConst("w", ir.Derive(vector(2), ir.Recipe{Op: op, Inputs: in}))
+		}
+	}
 	for want, damage := range map[string]func(g *ir.Graph){
 		`two nodes are named "a"`:                 func(g *ir.Graph) { g.Nodes[1].Name = "a" },
 		`two outputs are named "y"`:               func(g *ir.Graph) { g.AddOutput("y", g.Inputs[0].Value) },
@@ -47,6 +52,12 @@ func TestVerifyNamesTheOffender(t *testing.T) {
 		`"a", whose shape depends on data`:        func(g *ir.Graph) { g.Nodes[0].Outputs[0].Bounded = true },
 		`input "x": is float32[3] but declared`:   func(g *ir.Graph) { g.Inputs[0].Value.Type = vector(3) },
 		`output "y": reads "d" before it is made`: func(g *ir.Graph) { g.Outputs = diamond().Outputs },
+		`constant "w" is unknown[]`:               func(g *ir.Graph) { g.Nodes[1].Inputs[0] = g.NewConst("w", nil) },
+		`constant "v" is unknown[]`:               func(g *ir.Graph) { g.Nodes[1].Inputs[0] = g.NewConst("v", ir.NewConstant(nil)) },
+		`constant: the op is nil`:                 derived(nil),
+		`constant: input 0: the datum type`:       derived(core.Neg, nil),
+		`is not output 0 of [float32[1]]`:         derived(core.Neg, ir.NewConstant(lo.Must(ir.NewTensor(vector(1))))),
+		`needs 8 bytes, but the data has 0`:       derived(core.Neg, &ir.Constant{Type: vector(2)}),
 		`constant "w" is float32[2] but has 0 bytes`: func(g *ir.Graph) {
 			g.Nodes[1].Inputs[0] = g.NewConst("w", &ir.Constant{Type: vector(2)})
 		},

@@ -18,7 +18,7 @@ func Verify(g *Graph) error {
 	if len(g.Nodes) > MaxNodes {
 		return fmt.Errorf("a graph of %d nodes is %w (%d)", len(g.Nodes), ErrLimit, MaxNodes)
 	}
-	v := verifier{graph: g, defined: make([]*Value, g.ValueCount())}
+	v := verifier{graph: g, defined: make([]*Value, g.ValueCount()), recipes: map[*Constant]bool{}}
 	if err := verifyPorts("input", g.Inputs, v.input); err != nil {
 		return err
 	}
@@ -57,7 +57,8 @@ func verifyPorts(kind string, ports []Port, check func(Port) error) error {
 
 type verifier struct {
 	graph   *Graph
-	defined []*Value // by ID
+	defined []*Value           // by ID
+	recipes map[*Constant]bool // those that have been checked
 }
 
 func (v *verifier) input(port Port) error {
@@ -139,6 +140,10 @@ func (v *verifier) use(value *Value) error {
 		return fmt.Errorf("constant %q is %v but holds %v", value.Name, value.Type, c.Type)
 	case c.Recipe == nil && len(c.Data) != c.Bytes():
 		return fmt.Errorf("constant %q is %v but has %d bytes", value.Name, c.Type, len(c.Data))
+	case c.Recipe != nil:
+		if err := checkConstant(c, v.recipes); err != nil {
+			return fmt.Errorf("constant %q: %w", value.Name, err)
+		}
 	}
 	return v.define(value)
 }

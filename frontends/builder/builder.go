@@ -16,12 +16,12 @@ import (
 
 // Builder makes one graph.
 type Builder struct {
-	graph *ir.Graph
+	graph ir.Graph
 	err   error
 }
 
 // New returns a builder of an empty graph with this name.
-func New(name string) *Builder { return &Builder{graph: &ir.Graph{Name: name}} }
+func New(name string) *Builder { return &Builder{graph: ir.Graph{Name: name}} }
 
 // Input adds an input. Each dimension is [ir.Fixed] or [ir.Named].
 func (b *Builder) Input(name string, dtype ir.DType, dims ...ir.Dim) *ir.Value {
@@ -62,14 +62,14 @@ func (b *Builder) Output(name string, v *ir.Value) { b.graph.AddOutput(name, v) 
 // Build returns the verified graph, or the first mistake. Shapes are checked later, when the graph is specialized.
 // The builder must not be used afterwards.
 func (b *Builder) Build() (*ir.Graph, error) {
-	b.fail(ir.Verify(b.graph))
+	b.fail(ir.Verify(&b.graph))
 	if len(b.graph.Outputs) == 0 {
 		b.fail(errors.New("it has no outputs"))
 	}
 	if b.err != nil {
 		return nil, fmt.Errorf("graph %q: %w", b.graph.Name, b.err)
 	}
-	return b.graph, nil
+	return &b.graph, nil
 }
 
 func (b *Builder) fail(err error) {

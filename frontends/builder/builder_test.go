@@ -73,3 +73,8 @@ func TestBuildReturnsTheFirstMistake(t *testing.T) {
 	_, err := builder.New("g").Build()
 	assert.ErrorContains(t, err, "no outputs")
 }
+
+func TestTheZeroBuilderIsEmpty(t *testing.T) {
+	_, err := new(builder.Builder).Build()
+	assert.ErrorContains(t, err, "it has no outputs")
+}
