@@ -1,8 +1,10 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/internal/hostmem"
 	"github.com/berth/berth/ir"
@@ -37,7 +39,10 @@ func (b *Buffer) Tensor() (*ir.Tensor, error) {
 	if b.device == nil {
 		return &ir.Tensor{Type: b.typ, Data: b.host}, nil
 	}
-	defer b.device.owner.lock()()
+	if err := b.device.owner.takeTurn(context.Background()); err != nil {
+		return nil, err
+	}
+	defer b.device.owner.endTurn()
 	var onHost Buffer
 	if err := onHost.copyFrom(b); err != nil {
 		return nil, err
@@ -51,8 +56,12 @@ func (b *Buffer) Write(t *ir.Tensor) error {
 	if err := source.check(); err != nil {
 		return err
 	}
+	source.typ.Shape = slices.Clone(source.typ.Shape)
 	if b.device != nil {
-		defer b.device.owner.lock()()
+		if err := b.device.owner.takeTurn(context.Background()); err != nil {
+			return err
+		}
+		defer b.device.owner.endTurn()
 	}
 	return b.copyFrom(source)
 }
@@ -60,17 +69,26 @@ func (b *Buffer) Write(t *ir.Tensor) error {
 // Free empties the buffer and releases its memory. Closing an executable frees all its buffers.
 func (b *Buffer) Free() error {
 	if b.device != nil {
-		defer b.device.owner.lock()()
+		if b.device.owner.takeTurn(context.Background()) != nil {
+			return nil
+		}
+		defer b.device.owner.endTurn()
 	}
 	return b.free()
 }
 
 func (b *Buffer) free() error {
+	b.typ, b.host, b.wrapped = ir.Type{}, nil, false
+	return b.freeMemory()
+}
+
+// freeMemory touches only what is read during a turn, so Close can call it while another goroutine has the buffer.
+func (b *Buffer) freeMemory() error {
 	memory := b.memory
-	*b = Buffer{device: b.device}
 	if memory == nil {
 		return nil
 	}
+	b.memory = nil
 	delete(b.device.buffers, b)
 	return memory.Free()
 }

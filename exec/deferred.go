@@ -15,7 +15,7 @@ const maxResolved = 4
 
 // resolver runs deferred nodes, each as a small schedule of its own.
 type resolver struct {
-	resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*Schedule, []*ir.Tensor, error)
+	resolve func(ctx context.Context, g *ir.Graph, n *ir.Node, in []*ir.Tensor) (*Schedule, []*ir.Tensor, error)
 	// host is a second session on the host: the first one's arena is in use while a deferred node runs.
 	host   *device
 	runner runner
@@ -38,8 +38,8 @@ func (s *resolved) holds(n *ir.Node, in []*Buffer) bool {
 
 func isLarge(t *ir.Tensor) bool { return t != nil && t.Shape.Len() > 2*ir.MaxRank }
 
-func (r *resolver) run(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer, error) {
-	l, err := r.find(ctx, n, in)
+func (r *resolver) run(ctx context.Context, g *ir.Graph, n *ir.Node, in []*Buffer) ([]*Buffer, error) {
+	l, err := r.find(ctx, g, n, in)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (r *resolver) run(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer
 }
 
 // find returns a schedule that holds. It closes old ones after loading a new one, so that their weights stay packed.
-func (r *resolver) find(ctx context.Context, n *ir.Node, in []*Buffer) (*loaded, error) {
+func (r *resolver) find(ctx context.Context, g *ir.Graph, n *ir.Node, in []*Buffer) (*loaded, error) {
 	recent := r.recent[n.Name]
 	for _, s := range recent {
 		if s.holds(n, in) {
@@ -65,7 +65,7 @@ func (r *resolver) find(ctx context.Context, n *ir.Node, in []*Buffer) (*loaded,
 	for i, b := range in {
 		tensors[i] = &ir.Tensor{Type: b.typ, Data: b.host}
 	}
-	schedule, read, err := r.resolve(ctx, n, tensors)
+	schedule, read, err := r.resolve(ctx, g, n, tensors)
 	if err != nil {
 		return nil, err
 	}

@@ -16,8 +16,6 @@ type device struct {
 
 func (d *device) open() (Session, error) {
 	switch {
-	case d.owner.closed:
-		return nil, ErrClosed
 	case d.lost != nil:
 		return nil, d.lost
 	case d.session == nil:
@@ -54,13 +52,20 @@ func (d *device) watch(err error) error {
 	return err
 }
 
+// catchPanic, when deferred, makes a provider's panic the error of the call. Providers come from third parties too.
+func (d *device) catchPanic(err *error) {
+	if cause := recover(); cause != nil {
+		*err = d.watch(fmt.Errorf("its provider failed: %v", cause))
+	}
+}
+
 func (d *device) close() error {
 	if d.session == nil {
 		return nil
 	}
 	var err error
 	for b := range d.buffers {
-		err = errors.Join(err, b.free())
+		err = errors.Join(err, b.freeMemory())
 	}
 	err = errors.Join(err, d.session.Close())
 	d.session = nil

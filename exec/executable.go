@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,12 +14,12 @@ import (
 // ErrClosed reports the use of an executable, or of one of its buffers, after Close.
 var ErrClosed = errors.New("the executable is closed")
 
-// Executable runs a graph at any input shapes. It is safe for concurrent use: runs take turns.
+// Executable runs a graph at any input shapes. It is safe for concurrent use: runs take turns,
+// and one whose context ends stops waiting for its turn.
 type Executable struct {
 	config handover.Config[Device, Schedule]
 
-	mu       sync.Mutex
-	unlock   func()
+	turn     chan struct{} // is full while a call uses the fields below
 	closed   bool
 	devices  []*device
 	shapes   []*loaded // most recently used first
@@ -39,7 +40,7 @@ func New(config handover.Config[Device, Schedule]) (*Executable, error) {
 		return nil, errors.New("an executable needs a host, Schedule and Resolve")
 	}
 	e := &Executable{config: config, in: make([]*Buffer, len(config.Inputs)), out: make([]*Buffer, len(config.Outputs))}
-	e.unlock = e.mu.Unlock
+	e.turn = make(chan struct{}, 1)
 	for _, d := range config.Devices {
 		e.devices = append(e.devices, &device{Device: d, owner: e})
 	}
@@ -60,10 +61,31 @@ func New(config handover.Config[Device, Schedule]) (*Executable, error) {
 	return e, nil
 }
 
-func (e *Executable) lock() (unlock func()) {
-	e.mu.Lock()
-	return e.unlock
+// takeTurn waits until no other call is in progress. Unless it fails, endTurn must follow.
+func (e *Executable) takeTurn(ctx context.Context) error {
+	switch {
+	case e == nil || e.turn == nil:
+		return ErrClosed
+	case ctx == nil:
+		return errors.New("the context is nil")
+	}
+	select {
+	case e.turn <- struct{}{}: // without asking for ctx.Done, which may allocate
+	default:
+		select {
+		case e.turn <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if e.closed {
+		e.endTurn()
+		return ErrClosed
+	}
+	return nil
 }
+
+func (e *Executable) endTurn() { <-e.turn }
 
 func (e *Executable) inputIndex(name string) int {
 	return slices.IndexFunc(e.config.Inputs, func(p ir.Port) bool { return p.Name == name })
@@ -83,7 +105,10 @@ func (e *Executable) NewBuffer(deviceName string) (*Buffer, error) {
 
 // Schedule returns the schedule that was last run or prepared, or nil. It must not be changed.
 func (e *Executable) Schedule() *Schedule {
-	defer e.lock()()
+	if e.takeTurn(context.Background()) != nil {
+		return nil
+	}
+	defer e.endTurn()
 	if len(e.shapes) == 0 {
 		return nil
 	}
@@ -92,7 +117,10 @@ func (e *Executable) Schedule() *Schedule {
 
 // Counters returns a device's running totals, as its provider names them, or nil if it has not been used.
 func (e *Executable) Counters(deviceName string) map[string]int64 {
-	defer e.lock()()
+	if e.takeTurn(context.Background()) != nil {
+		return nil
+	}
+	defer e.endTurn()
 	for _, d := range e.devices {
 		if d.Name == deviceName && d.session != nil {
 			return d.session.Counters()
@@ -101,9 +129,13 @@ func (e *Executable) Counters(deviceName string) map[string]int64 {
 	return nil
 }
 
-// Close releases all that the executable holds, its device buffers included. Closing again does nothing.
+// Close waits for the call in progress, and releases all that the executable holds, its device buffers included.
+// Closing again does nothing.
 func (e *Executable) Close() error {
-	defer e.lock()()
+	if e.takeTurn(context.Background()) != nil {
+		return nil
+	}
+	defer e.endTurn()
 	e.closed = true
 	err := errors.Join(e.keepShapes(0), e.resolver.close())
 	for _, d := range e.devices {

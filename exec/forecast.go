@@ -39,7 +39,7 @@ func extrapolate(before, now []ir.Type) []ir.Type {
 	return next
 }
 
-// lookAhead starts on the next schedule. The caller must wait for it before it gives up the lock.
+// lookAhead starts on the next schedule. The caller must wait for it before it ends its turn.
 func (e *Executable) lookAhead(ctx context.Context) {
 	f := &e.forecast
 	if e.config.LookAhead && runtime.GOMAXPROCS(0) > 1 {

@@ -32,6 +32,11 @@ type step struct {
 	deferred *ir.Node
 }
 
+func (s step) run(ctx context.Context, frame *Frame) (err error) {
+	defer s.device.catchPanic(&err)
+	return s.device.watch(s.compiled.Run(ctx, s.region, frame))
+}
+
 // load compiles s for devices, of which the first is the host.
 func load(ctx context.Context, s *Schedule, devices []*device) (*loaded, error) {
 	values := s.Graph.ValueCount()
@@ -81,7 +86,8 @@ func load(ctx context.Context, s *Schedule, devices []*device) (*loaded, error) 
 	return l, nil
 }
 
-func compile(ctx context.Context, d *device, program *Program) (Compiled, error) {
+func compile(ctx context.Context, d *device, program *Program) (_ Compiled, err error) {
+	defer d.catchPanic(&err)
 	session, err := d.open()
 	if err != nil {
 		return nil, err

@@ -37,7 +37,10 @@ type Span struct {
 
 // Profile is [Executable.RunBuffers], with every node timed. It takes longer than an ordinary run.
 func (e *Executable) Profile(ctx context.Context, inputs, outputs map[string]*Buffer) ([]Span, error) {
-	defer e.lock()()
+	if err := e.takeTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer e.endTurn()
 	var spans []Span
 	e.runner.spans = &spans
 	defer func() { e.runner.spans = nil }()
@@ -50,6 +53,7 @@ func (e *Executable) Profile(ctx context.Context, inputs, outputs map[string]*Bu
 func (r *runner) profileStep(ctx context.Context, l *loaded, s step, device string) (err error) {
 	span := Span{Device: device, Start: time.Now()}
 	if profiler, ok := s.compiled.(Profiler); ok {
+		defer s.device.catchPanic(&err)
 		span.Nodes, err = profiler.Profile(ctx, s.region, &l.frame)
 		err = s.device.watch(err)
 	} else {

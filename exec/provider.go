@@ -18,7 +18,16 @@ var (
 
 // Load returns the contents of a constant, computing them if it has a recipe. They must not be changed,
 // and may be unaligned.
-func Load(c *ir.Constant) (*ir.Tensor, error) { return ref.Load(c) }
+func Load(c *ir.Constant) (*ir.Tensor, error) {
+	if c == nil || c.Recipe != nil {
+		var g ir.Graph
+		g.AddOutput("contents", g.NewConst("", c))
+		if err := ir.Verify(&g); err != nil {
+			return nil, err
+		}
+	}
+	return ref.Load(c)
+}
 
 // Provider runs nodes on one kind of device. Layouts, packing and the choice of kernels are its own affair.
 // Only Detect and Open touch hardware, so a plan can be made for a machine that is elsewhere.

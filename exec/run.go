@@ -49,14 +49,14 @@ func (e *Executable) Run(ctx context.Context, inputs map[string]*tensor.Dense) (
 //
 // With the same buffers and shapes as the last time, it allocates nothing unless shapes depend on data.
 func (e *Executable) RunBuffers(ctx context.Context, inputs, outputs map[string]*Buffer) error {
-	defer e.lock()()
+	if err := e.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer e.endTurn()
 	return e.runBuffers(ctx, inputs, outputs)
 }
 
 func (e *Executable) runBuffers(ctx context.Context, inputs, outputs map[string]*Buffer) error {
-	if e.closed {
-		return ErrClosed
-	}
 	defer clear(e.in)
 	defer clear(e.out)
 	if err := e.collectInputs(inputs); err != nil {
@@ -115,12 +115,22 @@ func (e *Executable) collectInputs(inputs map[string]*Buffer) (err error) {
 		if b == nil {
 			return fmt.Errorf("input %q (%v) is missing", port.Name, port.Signature)
 		}
-		if !port.Signature.Matches(b.typ) {
-			return fmt.Errorf("input %q is %v, but the model takes %v", port.Name, b.typ, port.Signature)
+		if err := checkType(port, b.typ); err != nil {
+			return err
 		}
 		if err := e.checkBuffer(b); err != nil {
 			return fmt.Errorf("input %q: %w", port.Name, err)
 		}
+	}
+	return nil
+}
+
+func checkType(input ir.Port, t ir.Type) error {
+	if !input.Signature.Matches(t) {
+		return fmt.Errorf("input %q is %v, but the model takes %v", input.Name, t, input.Signature)
+	}
+	if err := t.Check(); err != nil {
+		return fmt.Errorf("input %q: %w", input.Name, err)
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ type runner struct {
 	// staging holds a port's value where the schedule wants it, when the caller's buffer is elsewhere.
 	staging map[stagingKey]*Buffer
 	// deferred runs a deferred node. The schedules that it makes have none of their own.
-	deferred func(ctx context.Context, n *ir.Node, in []*Buffer) ([]*Buffer, error)
+	deferred func(ctx context.Context, g *ir.Graph, n *ir.Node, in []*Buffer) ([]*Buffer, error)
 	spans    *[]Span // in a profiled run
 }
 
@@ -138,7 +138,7 @@ func (r *runner) runSteps(ctx context.Context, l *loaded) error {
 
 func (r *runner) step(ctx context.Context, l *loaded, s step) error {
 	if s.deferred == nil {
-		return s.device.watch(s.compiled.Run(ctx, s.region, &l.frame))
+		return s.run(ctx, &l.frame)
 	}
 	var in []*Buffer
 	for _, v := range s.deferred.Inputs {
@@ -146,7 +146,7 @@ func (r *runner) step(ctx context.Context, l *loaded, s step) error {
 			in = append(in, &Buffer{typ: l.typeOf(v), host: l.frame.Host[v.Storage().ID]})
 		}
 	}
-	out, err := r.deferred(ctx, s.deferred, in)
+	out, err := r.deferred(ctx, l.Graph, s.deferred, in)
 	if err != nil {
 		return err
 	}

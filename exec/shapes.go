@@ -3,7 +3,9 @@ package exec
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/ir"
@@ -15,12 +17,18 @@ const maxShapes = 8
 // Prepare compiles the executable for inputs of these types, in the order of the graph's inputs,
 // so that the first run at them does not have to.
 func (e *Executable) Prepare(ctx context.Context, inputs []ir.Type) error {
-	defer e.lock()()
-	if e.closed {
-		return ErrClosed
+	if err := e.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer e.endTurn()
+	if len(inputs) != len(e.config.Inputs) {
+		return fmt.Errorf("got %d types, but the inputs are: %s", len(inputs), strings.Join(portNames(e.config.Inputs), ", "))
 	}
 	in := make([]*Buffer, len(inputs))
 	for i, t := range inputs {
+		if err := checkType(e.config.Inputs[i], t); err != nil {
+			return err
+		}
 		in[i] = &Buffer{typ: t}
 	}
 	_, err := e.loadedFor(ctx, in, false)

@@ -9,7 +9,7 @@ import (
 )
 
 // state is a carried value. A run reads current and writes next, and they swap only once it has
-// succeeded, so a failed run leaves the state as it was.
+// succeeded, so a failed run leaves the state as it was, or as that call gave it.
 type state struct {
 	handover.Carry
 	input, output int

@@ -17,6 +17,9 @@ func Compile(ctx context.Context, g *ir.Graph, options Options) (*exec.Executabl
 	u := NewUnit(g, options)
 	pipeline := Pipeline()
 	err := Run(ctx, u, pipeline...)
+	if err != nil && u.Executable != nil { // the last Dump failed
+		return nil, errors.Join(err, u.Executable.Close())
+	}
 	if _, unbound := errors.AsType[*UnboundError](err); !unbound {
 		return u.Executable, err
 	}

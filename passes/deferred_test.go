@@ -115,3 +115,22 @@ func TestMoreRunTimeShapesThanStayCompiled(t *testing.T) {
 		requireRight(t, executable, g, random(12), irtest.Tensor(ir.Int64, ir.Shape{2}, rows, -1))
 	}
 }
+
+// sizeOfN gives the size of the dimension n.
+type sizeOfN struct{}
+
+func (sizeOfN) Name() string { return "SizeOfN" }
+
+func (sizeOfN) Expand(x op.Expander, _ []*ir.Value) []*ir.Value {
+	size, _ := x.Size(ir.Named("n"))
+	return []*ir.Value{x.Const(floats(float64(size)))}
+}
+
+func TestDeferredNodesSeeThePresentDimensions(t *testing.T) {
+	g := parse(t, "input x: float32[n]\nwhere = NonZero(x)\ny = Identity(where)\noutput y")
+	g.Nodes[1].Op = sizeOfN{}
+	executable := compile(t, g, passes.Options{Dims: map[string]int{"n": 2}})
+	for _, n := range []int{2, 5, 2} {
+		assert.Equal(t, []float64{float64(n)}, irtest.Floats(run(t, executable, g, random(n))[0]))
+	}
+}

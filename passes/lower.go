@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/berth/berth/exec"
 	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/internal/specialize"
@@ -45,6 +47,7 @@ type scheduler struct {
 // executable returns an executable whose state starts from zeros of these input types, where they are known.
 func (s *scheduler) executable(inputs []ir.Type) (*exec.Executable, error) {
 	u := s.template
+	u.Options = u.Options.clone() // new shapes read them, by when the caller may have changed its own
 	config := handover.Config[exec.Device, exec.Schedule]{
 		Inputs: u.source.Inputs, Outputs: portNames(u.source.Outputs), Devices: slices.Clone(u.devices),
 		Failover: u.Options.Failover, Schedule: s.schedule, Resolve: s.resolve,
@@ -101,9 +104,9 @@ func checkKernels(g *ir.Graph) error {
 }
 
 // resolve schedules a deferred node on the host, as a graph of its own whose inputs' contents are known.
-func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*exec.Schedule, []*ir.Tensor, error) {
+func (s *scheduler) resolve(ctx context.Context, g *ir.Graph, n *ir.Node, in []*ir.Tensor) (*exec.Schedule, []*ir.Tensor, error) {
 	read := make([]*ir.Tensor, len(in))
-	binding := specialize.Binding{Dims: s.planned.binding.Dims, Contents: func(i int) *ir.Tensor {
+	binding := specialize.Binding{Dims: s.dimsOf(g), Contents: func(i int) *ir.Tensor {
 		read[i] = &ir.Tensor{Type: in[i].Type, Data: slices.Clone(in[i].Data)} // constants may be made from it
 		return read[i]
 	}}
@@ -118,6 +121,14 @@ func (s *scheduler) resolve(ctx context.Context, n *ir.Node, in []*ir.Tensor) (*
 		return nil, nil, err
 	}
 	return u.Schedule, read, nil
+}
+
+// dimsOf returns the sizes of the named dimensions that g was specialized for.
+func (s *scheduler) dimsOf(g *ir.Graph) map[string]int {
+	if g == s.planned.Graph {
+		return s.planned.binding.Dims
+	}
+	return specialize.For(s.template.source, lo.Map(g.Inputs, func(p ir.Port, _ int) ir.Type { return p.Value.Type })).Dims
 }
 
 // isolate returns a graph of n alone. Its inputs are those of n that are not constant, with the given types.

@@ -74,6 +74,15 @@ type Options struct {
 // Pin forces the nodes whose names match Glob to Device. In Glob, * is any text and ? any one character.
 type Pin struct{ Glob, Device string }
 
+func (o *Options) clone() Options {
+	c := *o
+	c.Providers, c.Pins, c.Placement = slices.Clone(o.Providers), slices.Clone(o.Pins), slices.Clone(o.Placement)
+	c.Memory, c.Dims, c.MaxDims = maps.Clone(o.Memory), maps.Clone(o.Dims), maps.Clone(o.MaxDims)
+	c.State, c.Resident, c.TuningInputs = maps.Clone(o.State), maps.Clone(o.Resident), maps.Clone(o.TuningInputs)
+	c.Shapes = lo.MapValues(o.Shapes, func(s ir.Shape, _ string) ir.Shape { return slices.Clone(s) })
+	return c
+}
+
 func (o *Options) runs() int64 { return cmp.Or(o.Runs, defaultRuns) }
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }

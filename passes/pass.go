@@ -42,8 +42,8 @@ func Pipeline() []*Pass {
 // Run runs passes on u, in order. It verifies the graph before the first and after each,
 // so an error names the pass that broke it.
 func Run(ctx context.Context, u *Unit, passes ...*Pass) error {
-	if u == nil {
-		return errors.New("the unit is nil")
+	if ctx == nil || u == nil {
+		return errors.New("the context or the unit is nil")
 	}
 	if err := ir.Verify(u.Graph); err != nil {
 		return err

@@ -124,3 +124,25 @@ func TestDetectJoinsAcceleratorsThroughTheHost(t *testing.T) {
 	}
 	t.Fatal("no link joins the two mock devices")
 }
+
+// mapped is an op from outside berth that holds a function.
+type mapped struct {
+	reverse
+	f func(float32) float32
+}
+
+func (m mapped) Eval(in, out []*ir.Tensor) error {
+	for i, v := range ir.Elements[float32](in[0].Data) {
+		ir.Elements[float32](out[0].Data)[i] = m.f(v)
+	}
+	return nil
+}
+
+func TestCustomOpsThatPrintAlikeFoldToDifferentWeights(t *testing.T) {
+	g := parse(t, "input x: float32[1]\nconst c: float32[2000] = 1\na = Neg(c)\nb = Neg(c)\np = Add(a, x)\nq = Add(b, x)\noutput p\noutput q")
+	for i, n := range g.Nodes[:2] {
+		n.Op = mapped{f: func(v float32) float32 { return v + float32(i) }}
+	}
+	out := run(t, compile(t, g, passes.Options{}), g, floats(0))
+	assert.Equal(t, []float64{1, 2}, []float64{irtest.Floats(out[0])[0], irtest.Floats(out[1])[0]})
+}

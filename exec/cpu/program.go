@@ -72,8 +72,13 @@ func (p *program) region(index int) (*region, error) {
 }
 
 // run fills times, unless that is nil, with what each step took.
-func (p *program) run(ctx context.Context, r *region, frame *exec.Frame, times []time.Duration) error {
+func (p *program) run(ctx context.Context, r *region, frame *exec.Frame, times []time.Duration) (err error) {
 	s := p.session
+	defer func() {
+		if err != nil || r == &p.regions[len(p.regions)-1] {
+			p.unbind()
+		}
+	}()
 	if err := p.bind(r, frame); err != nil {
 		return err
 	}
@@ -126,6 +131,15 @@ func (p *program) bind(r *region, frame *exec.Frame) error {
 		port.tensor.data = frame.Host[id][:size:size]
 	}
 	return nil
+}
+
+// unbind lets go of the caller's memory at the end of a run, or each compiled shape would keep its last inputs alive.
+func (p *program) unbind() {
+	for i := range p.regions {
+		for _, port := range p.regions[i].ports {
+			port.tensor.data = nil
+		}
+	}
 }
 
 // footprint returns the bytes of the arena and of every weight that is not read where it is stored.

@@ -56,5 +56,10 @@ func (t *referenceTask) run(*machine) error {
 	for i, operand := range t.tensors {
 		t.typed[i].Data = operand.data
 	}
+	defer func() {
+		for _, typed := range t.typed {
+			typed.Data = nil // it may be the caller's
+		}
+	}()
 	return ref.Eval(t.op, t.typed[:t.inputs:t.inputs], t.typed[t.inputs:])
 }

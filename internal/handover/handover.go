@@ -20,10 +20,10 @@ type Config[Device, Schedule any] struct {
 
 	// Schedule returns the schedule for a request.
 	Schedule func(ctx context.Context, r Request) (*Schedule, error)
-	// Resolve returns the host's schedule for a deferred node, now that its inputs exist. The schedule's
+	// Resolve returns the host's schedule for a deferred node of g, now that its inputs exist. The schedule's
 	// inputs are those of the node that are neither omitted nor constant, as in lists them.
 	// For each of them, read has a copy of its contents if the schedule depends on those, and else nil.
-	Resolve func(ctx context.Context, n *ir.Node, in []*ir.Tensor) (s *Schedule, read []*ir.Tensor, err error)
+	Resolve func(ctx context.Context, g *ir.Graph, n *ir.Node, in []*ir.Tensor) (s *Schedule, read []*ir.Tensor, err error)
 }
 
 // Carry feeds an output back as an input on the next run.

@@ -31,7 +31,7 @@ func Bind(g *ir.Graph, dims map[string]int, shapes map[string]ir.Shape) (Binding
 			return Binding{}, nil, fmt.Errorf("input %q has no datum type", port.Name)
 		}
 		if shape, ok := shapes[port.Name]; ok {
-			b.Inputs[i] = ir.Type{DType: port.Signature.DType, Shape: shape}
+			b.Inputs[i] = ir.Type{DType: port.Signature.DType, Shape: slices.Clone(shape)}
 			if !port.Signature.Matches(b.Inputs[i]) {
 				return Binding{}, nil, fmt.Errorf("input %q is %v, which shape %v does not fit", port.Name, port.Signature, shape)
 			}
