@@ -287,7 +287,7 @@ func TestConformanceLibraryCalls(t *testing.T) {
 	for _, tf32 := range []bool{false, true} {
 		f := newFixture(t)
 		cache := f.newCache(0)
-		gemm, out := newProducts(f, cublas.WorkspaceBytes(f.Device.Architecture), tf32)
+		gemm, out := newProducts(f, 32<<20, tf32)
 		for _, p := range products {
 			p.run(t, f, cache, fmt.Sprint(p.m, p.n, p.k, p.offset%64), gemm, out)
 		}
@@ -312,7 +312,7 @@ func TestHardwareUpdatesAcrossLibraryShapes(t *testing.T) {
 			f := newFixture(t)
 			cache := f.newCache(1)
 			defer func() { t.Logf("%+v", cache.Counters()) }()
-			gemm, out := newProducts(f, cublas.WorkspaceBytes(f.Device.Architecture), tf32)
+			gemm, out := newProducts(f, 32<<20, tf32)
 			for _, from := range products {
 				for _, to := range products {
 					from.run(t, f, cache, "", gemm, out)

@@ -39,6 +39,7 @@ func Calibrate(ctx context.Context, options Options, how calibrate.Options) (*Ca
 	if len(found) == 0 || options.Threads < 0 {
 		return nil, errors.Join(append(unusable, errors.New("calibration needs a host, with 1 thread or more"))...)
 	}
+	options.capThreads(found[0].Device.Threads)
 	setThreads(&found[0].Device, options.Threads)
 	subjects := slices.Clone(found)
 	if options.Threads == 0 && found[0].Device.Threads > 1 {
@@ -90,9 +91,6 @@ func store(path string, data []byte) error {
 // applyCalibration gives the devices their stored figures. Those of the nearest number of threads are
 // a better guess than a prior, so the host takes them, to be scaled.
 func (o *Options) applyCalibration(found []exec.Detected) {
-	if len(found) == 0 {
-		return
-	}
 	threads := cmp.Or(o.Threads, found[0].Device.Threads)
 	path, stored, err := o.nearestCalibration(threads)
 	if err != nil {

@@ -115,7 +115,7 @@ func TestCalibrationOfSomethingElseIsNeverUsedSilently(t *testing.T) {
 		"hardware":   {func(r *rig, _ *string) { r.host.Prior.Device.Model = "newer" }, "other hardware or kernels"},
 		"build":      {func(r *rig, _ *string) { r.host.Prior.Device.Build = "wider" }, "other hardware or kernels"},
 		"kernels":    {replace(`"kernel_version": `, `"kernel_version": 99`), "other hardware or kernels"},
-		"threads":    {func(r *rig, _ *string) { r.options.Threads = 4 }, "another number of threads"},
+		"threads":    {func(r *rig, _ *string) { r.host.Prior.Device.Threads = 4 }, "another number of threads"},
 		"damage":     {replace("{", "["), "not a machine file"},
 		"new format": {replace("machine/1", "machine/2"), "berth.machine/2"},
 	} {

@@ -41,12 +41,25 @@ func (o *Options) provider(kind string) (exec.Provider, bool) {
 // Of the options it heeds Providers, Threads, the cache and Logger. A device has the figures that [Calibrate] stored,
 // if they are for the same hardware and kernels.
 func Detect(options Options) (machine *costmodel.Machine, unusable []error) {
-	found, unusable := detect(&options)
-	options.applyCalibration(found)
+	return options.thisMachine()
+}
+
+func (o *Options) thisMachine() (*costmodel.Machine, []error) {
+	found, unusable := detect(o)
 	if len(found) > 0 {
-		setThreads(&found[0].Device, options.Threads)
+		o.capThreads(found[0].Device.Threads)
+		o.applyCalibration(found)
+		setThreads(&found[0].Device, o.Threads)
 	}
 	return machineOf(found), unusable
+}
+
+// capThreads keeps the figures for this machine from counting on threads that a run would not get.
+func (o *Options) capThreads(most int) {
+	if most > 0 && o.Threads > most {
+		o.logger().Warn("this machine has fewer threads than were asked for", "using", most)
+		o.Threads = most
+	}
 }
 
 // detect returns the devices with their providers' priors.
@@ -102,7 +115,7 @@ func (u *Unit) findDevices() error {
 	}
 	given := u.Options.Machine
 	if given == nil {
-		given, u.Unusable = Detect(u.Options)
+		given, u.Unusable = u.Options.thisMachine()
 	}
 	if err := given.Check(); err != nil {
 		return fmt.Errorf("machine %q: %w", given.Name, err)

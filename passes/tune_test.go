@@ -195,7 +195,7 @@ func TestLoadingATunedModelRunsEachSideOnceAndAlone(t *testing.T) {
 		assert.Less(t, time.Since(start), 5*load+3*run)
 		assert.Equal(t, tuned, timeOf(t, later))
 
-		r.options.Threads = 3
+		r.host.Prior.Device.Threads = 3
 		assert.Empty(t, r.lower(t, g).Choices, "with other threads it does not even look")
 	})
 }

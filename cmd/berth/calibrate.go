@@ -36,7 +36,6 @@ func calibrateCommand() *cobra.Command {
 		if err := s.files.check(*output); err != nil {
 			return err
 		}
-		s.capThreads()
 		const steps = 100
 		bar := progressbar.NewOptions(steps, progressbar.OptionSetWriter(command.ErrOrStderr()),
 			progressbar.OptionSetDescription("Calibrating"), progressbar.OptionSetPredictTime(false))

@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/big"
 	"regexp"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -67,14 +66,6 @@ func (s *settings) addPlanningFlags(command *cobra.Command) {
 	pairFlag(command, "state", "carry an output to an input of the next run, as `OUT=IN`", func(output, input string) error {
 		return setOnce(s.options.State, output, input)
 	})
-}
-
-// capThreads keeps the figures for this machine from counting on threads that a run would not get.
-func (s *settings) capThreads() {
-	if most := runtime.GOMAXPROCS(0); s.options.Threads > most {
-		s.options.Logger.Warn("this machine has fewer threads than --threads asks for", "using", most)
-		s.options.Threads = most
-	}
 }
 
 // arguments accepts the named arguments. Those in brackets are optional.

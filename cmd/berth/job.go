@@ -38,7 +38,6 @@ type job struct {
 
 // withJob compiles a model, calls use, and releases the model.
 func (f *jobFlags) withJob(ctx context.Context, path string, use func(*job) error) error {
-	f.capThreads()
 	u, err := f.loadUnit(path)
 	if err != nil {
 		return err

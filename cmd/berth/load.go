@@ -113,8 +113,6 @@ func (s *settings) newUnit(path string, g *ir.Graph) (_ *passes.Unit, err error)
 	var devices []string
 	if m := s.options.Machine; m != nil {
 		devices = lo.Map(m.Devices, func(d costmodel.Device, _ int) string { return d.Name })
-	} else {
-		s.capThreads()
 	}
 	if err := s.matchDeviceCase(devices); err != nil {
 		return nil, err

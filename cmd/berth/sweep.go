@@ -78,6 +78,7 @@ func (w *sweep) problems(ctx context.Context, s *settings, path string) (
 	}
 	if model.Options.Machine == nil {
 		model.Options.Machine, _ = passes.Detect(model.Options) // once for all points
+		model.Options.Threads = 0                               // the machine has them now
 	}
 	return func(x int64) (*placement.Problem, error) {
 		u := passes.NewUnit(model.Graph, sweptTo(model.Options, w.name, x))

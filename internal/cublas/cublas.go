@@ -59,14 +59,6 @@ func Load(driverVersion int) (*Library, error) {
 
 const propertyMajor, propertyMinor = 0, 1
 
-// WorkspaceBytes returns the workspace that each handle needs on an architecture (90 for sm_90).
-func WorkspaceBytes(architecture int) int64 {
-	if architecture >= 90 {
-		return 32 << 20
-	}
-	return 4 << 20
-}
-
 // Handle queues products on one stream. It is not safe for concurrent use.
 type Handle struct {
 	library *Library

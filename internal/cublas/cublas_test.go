@@ -17,7 +17,7 @@ import (
 
 func open(t testing.TB) (*cudatest.GPU, *cublas.Handle) {
 	gpu := cudatest.Open(t, 0)
-	return gpu, gpu.BLAS(cublas.WorkspaceBytes(gpu.Device.Architecture))
+	return gpu, gpu.BLAS(32 << 20)
 }
 
 func upload(gpu *cudatest.GPU, values []float32, kind cublas.Type) cudriver.DevicePtr {
