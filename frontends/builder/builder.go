@@ -16,16 +16,16 @@ import (
 
 // Builder makes one graph.
 type Builder struct {
-	graph ir.Graph
-	err   error
+	made *ir.Graph
+	err  error
 }
 
 // New returns a builder of an empty graph with this name.
-func New(name string) *Builder { return &Builder{graph: ir.Graph{Name: name}} }
+func New(name string) *Builder { return &Builder{made: &ir.Graph{Name: name}} }
 
 // Input adds an input. Each dimension is [ir.Fixed] or [ir.Named].
 func (b *Builder) Input(name string, dtype ir.DType, dims ...ir.Dim) *ir.Value {
-	return b.graph.AddInput(name, ir.Signature{DType: dtype, Dims: slices.Clone(dims)})
+	return b.graph().AddInput(name, ir.Signature{DType: dtype, Dims: slices.Clone(dims)})
 }
 
 // Const adds a constant. It may share t's memory, which must not change afterwards.
@@ -33,9 +33,9 @@ func (b *Builder) Const(name string, t *tensor.Dense) *ir.Value {
 	converted, err := dense.ToTensor(t)
 	if err != nil {
 		b.fail(fmt.Errorf("constant %q: %w", name, err))
-		return b.graph.NewValue(name, ir.Type{})
+		return b.graph().NewValue(name, ir.Type{})
 	}
-	return b.graph.NewConst(name, ir.NewConstant(converted))
+	return b.graph().NewConst(name, ir.NewConstant(converted))
 }
 
 // Apply adds a node with one output, and names it after its op and its position. A nil input is omitted.
@@ -47,33 +47,41 @@ func (b *Builder) Apply(op ir.Op, in ...*ir.Value) *ir.Value {
 // The caller may set its Pin.
 func (b *Builder) Node(name string, op ir.Op, outputs int, in ...*ir.Value) *ir.Node {
 	if name == "" && op != nil {
-		name = fmt.Sprintf("%s_%d", op.Name(), len(b.graph.Nodes))
+		name = fmt.Sprintf("%s_%d", op.Name(), len(b.graph().Nodes))
 	}
 	if outputs < 1 || outputs > ir.MaxNodes {
 		b.fail(fmt.Errorf("node %q cannot have %d outputs", name, outputs))
 		outputs = 1
 	}
-	return b.graph.AddNode(name, op, slices.Clone(in), outputs)
+	return b.graph().AddNode(name, op, slices.Clone(in), outputs)
 }
 
 // Output makes v an output of the graph.
-func (b *Builder) Output(name string, v *ir.Value) { b.graph.AddOutput(name, v) }
+func (b *Builder) Output(name string, v *ir.Value) { b.graph().AddOutput(name, v) }
 
 // Build returns the verified graph, or the first mistake. Shapes are checked later, when the graph is specialized.
 // The builder must not be used afterwards.
 func (b *Builder) Build() (*ir.Graph, error) {
-	b.fail(ir.Verify(&b.graph))
-	if len(b.graph.Outputs) == 0 {
+	b.fail(ir.Verify(b.graph()))
+	if len(b.graph().Outputs) == 0 {
 		b.fail(errors.New("it has no outputs"))
 	}
 	if b.err != nil {
-		return nil, fmt.Errorf("graph %q: %w", b.graph.Name, b.err)
+		return nil, fmt.Errorf("graph %q: %w", b.graph().Name, b.err)
 	}
-	return &b.graph, nil
+	return b.graph(), nil
 }
 
 func (b *Builder) fail(err error) {
 	if b.err == nil {
 		b.err = err
 	}
+}
+
+// graph lets the zero Builder stand for one of a graph without a name.
+func (b *Builder) graph() *ir.Graph {
+	if b.made == nil {
+		b.made = &ir.Graph{}
+	}
+	return b.made
 }
