@@ -14,7 +14,7 @@ type design func(n *network)
 func designs() []design {
 	all := []design{
 		plumbing(2, 24), plumbing(20, 200), plumbing(90, 640), plumbing(500, 900), plumbing(4000, 2000),
-		encoder(1, 96, 2), encoder(1, 320, 3), encoder(1, 896, 4), encoder(3, 640, 7), encoder(9, 128, 2),
+		encoder(1, 96, 2), encoder(1, 320, 3), encoder(1, 896, 4), encoder(1, 1088, 7), encoder(3, 640, 7), encoder(9, 128, 2),
 		encoder(10, 896, 4), encoder(28, 640, 7), encoder(40, 256, 3), encoder(75, 896, 3), encoder(150, 640, 5),
 		encoder(300, 192, 2), encoder(420, 512, 1), encoder(1500, 1024, 2), encoder(6000, 2048, 1),
 		half(plumbing(20, 200)), half(plumbing(500, 900)),
