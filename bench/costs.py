@@ -28,10 +28,12 @@ def measure(berth: str, command: str, folder: Path, *flags: str) -> dict[str, fl
 def main() -> None:
     berth, folders = sys.argv[1], [Path(name) for name in sys.argv[2:]]
     subprocess.run([berth, "calibrate"], check=True, stdout=subprocess.DEVNULL)
-    first = [measure(berth, "bench", folder, "--iterations", "9") for folder in folders]
-    errors = [run["predicted_ns"] / run["median_ns"] - 1 for run in first]
+    # Rounds over all the models keep a spell of noise from spoiling every time of one.
+    rounds = [[measure(berth, "bench", folder, "--iterations", "9") for folder in folders] for _ in range(ROUNDS)]
+    untuned = [sorted(runs, key=lambda run: run["median_ns"])[ROUNDS // 2] for runs in zip(*rounds)]
+    errors = [run["predicted_ns"] / run["median_ns"] - 1 for run in untuned]
     print("| Model | Predicted | Measured | Error | Tuned ÷ untuned |\n|---|--:|--:|--:|--:|")
-    for folder, run, error in zip(folders, first, errors):
+    for folder, run, error in zip(folders, untuned, errors):
         gained = measure(berth, "tune", folder)["speedup"] > 1
         # Fresh processes take turns, so that the ratio does not rest on the tuner's own word.
         ratios = [

@@ -206,6 +206,7 @@ func (t *tuning) chooseKernels(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	all := map[string]map[*ir.Node]string{} // by device: the winners, with those that are defaults
 	for _, k := range kinds {
 		d, n := k.device, k.nodes[0]
 		request := tune.Request{Operation: n.Op.Name(), Workload: k.workload, Devices: []string{d.Name}}
@@ -221,12 +222,25 @@ func (t *tuning) chooseKernels(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("node %q: %w", n.Name, err)
 		}
-		if winner > 0 {
-			won := lo.SliceToMap(k.nodes, func(n *ir.Node) (*ir.Node, string) { return n, request.Candidates[winner].Name })
+		won := lo.SliceToMap(k.nodes, func(n *ir.Node) (*ir.Node, string) { return n, request.Candidates[winner].Name })
+		if all[d.Name] = lo.Assign(all[d.Name], won); winner > 0 {
 			t.variants[d.Name] = lo.Assign(t.variants[d.Name], won)
 		}
 	}
+	// To save memory, a provider may pass over a node's default within a model. Then the defaults need naming too.
+	for device, winners := range all {
+		if t.footprintWith(device, winners) != t.footprintWith(device, t.variants[device]) {
+			t.variants[device] = winners
+		}
+	}
 	return nil
+}
+
+func (t *tuning) footprintWith(device string, variants map[*ir.Node]string) int64 {
+	d, program := t.device(device), *t.Schedule.Programs[device]
+	program.Variants = variants
+	bytes, _ := d.Provider.Footprint(&program, &d.Device) // an error comes again when the whole model is measured
+	return bytes
 }
 
 // workspace returns all that a program allocates, if the policy has a limit for it.

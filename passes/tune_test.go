@@ -95,6 +95,16 @@ func TestKernelsThatDoNotSpeedUpTheWholeAreLeftOut(t *testing.T) {
 	})
 }
 
+func TestTuningNamesDefaultsThatTheModelPassedOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, g := tuningRig(t), stack(t, 2, 16)
+		r.host.Kernels, r.host.Thrifty = map[string]mockdevice.Kernel{"slow": {Factor: 2}}, true
+		untuned := timeOf(t, r.lower(t, g))
+		assert.Equal(t, tune.Won, verdicts(r.explore(t, g, time.Minute), tune.Operator)["plain"])
+		assert.Equal(t, untuned/2, timeOf(t, r.lower(t, g)))
+	})
+}
+
 func TestTuningGoesOnWhereItsBudgetEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, g := tuningRig(t), stack(t, 1, 8)

@@ -23,6 +23,8 @@ type Timed struct {
 	// Kernels are the variants of a MatMul besides "plain", and Direct scales a region's time when it is not captured.
 	Kernels map[string]Kernel
 	Direct  float64
+	// Thrifty has a node among others take twice as long, and a byte less, unless its kernel is named.
+	Thrifty bool
 }
 
 // Kernel takes so many times as long as the plain one.
@@ -51,6 +53,11 @@ func (p *Timed) Kind() string { return p.Prior.Device.Kind }
 
 // Detect implements [exec.Provider].
 func (p *Timed) Detect() ([]exec.Detected, error) { return []exec.Detected{p.Prior}, nil }
+
+// Footprint implements [exec.Provider].
+func (p *Timed) Footprint(program *exec.Program, _ *costmodel.Device) (int64, error) {
+	return footprint(program) + int64(lo.Ternary(p.Thrifty, len(program.Variants), 0)), nil
+}
 
 // Variants implements [exec.Tunable].
 func (p *Timed) Variants(n *ir.Node, _ *costmodel.Device) []exec.Variant {
@@ -118,6 +125,9 @@ func (c *timedProgram) Profile(ctx context.Context, index int, frame *exec.Frame
 		if kernel, ok := c.timed.Kernels[c.program.Variants[n]]; ok {
 			timing.Time, timing.Variant.Name = time.Duration(kernel.Factor*float64(timing.Time)), c.program.Variants[n]
 			wrong = wrong || kernel.Wrong
+		}
+		if c.timed.Thrifty && len(region.Nodes) > 1 && c.program.Variants[n] == "" {
+			timing.Time *= 2
 		}
 		timings, took = append(timings, timing), took+timing.Time
 	}
