@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"gonum.org/v1/gonum/optimize"
 	"gonum.org/v1/gonum/stat"
 )
@@ -48,15 +49,10 @@ func (d *Device) Fit(samples []Sample) (map[string]float64, error) {
 	d.Kernels = priors
 	misfits := map[string]float64{}
 	for _, family := range order {
-		if err := d.fitFamily(family, families[family]); err != nil {
+		if err := d.fitWithoutOutliers(family, families[family]); err != nil {
 			return nil, fmt.Errorf("fitting %q: %w", family, err)
 		}
-		misses := d.misses(families[family])
-		for i, miss := range misses {
-			misses[i] = math.Abs(math.Expm1(miss))
-		}
-		slices.Sort(misses)
-		misfits[family] = stat.Quantile(0.5, stat.Empirical, misses, nil)
+		misfits[family] = median(lo.Map(d.misses(families[family]), func(miss float64, _ int) float64 { return math.Abs(math.Expm1(miss)) }))
 	}
 	return misfits, nil
 }
@@ -64,15 +60,33 @@ func (d *Device) Fit(samples []Sample) (map[string]float64, error) {
 const (
 	// A miss counts by its square up to about this logarithm of a ratio, and then in proportion, so that outliers count little.
 	usualMiss = 0.1
+	// An outlier is missed by a factor above two, and by this many times the median miss.
+	outlierMisses = 5
 	// What a figure pays for each squared logarithm that it lies from its start. It settles those that no sample decides.
 	anchoring = 1e-5
 	// Figures stay within this many powers of e of their start.
 	reach = 12
 )
 
-// fitFamily searches the logarithms of the factors on the family's three figures.
-func (d *Device) fitFamily(family string, samples []Sample) error {
+// fitWithoutOutliers fits again without the samples that a first fit misses by far. Few samples show the overhead, so
+// one outlier among them would move it.
+func (d *Device) fitWithoutOutliers(family string, samples []Sample) error {
 	start := d.Kernels[family]
+	if err := d.fitFamily(family, start, samples); err != nil {
+		return err
+	}
+	misses := lo.Map(d.misses(samples), func(miss float64, _ int) float64 { return math.Abs(miss) })
+	limit := max(math.Ln2, outlierMisses*median(misses))
+	kept := lo.Filter(samples, func(_ Sample, i int) bool { return misses[i] <= limit })
+	if len(kept) == len(samples) {
+		return nil
+	}
+	return d.fitFamily(family, start, kept)
+}
+
+// fitFamily searches the logarithms of the factors on the family's three figures.
+func (d *Device) fitFamily(family string, start Rates, samples []Sample) error {
+	d.Kernels[family] = start
 	set := func(x []float64, round func(float64) float64) {
 		scale := func(figure, by float64) float64 { return round(figure * math.Exp(min(max(by, -reach), reach))) }
 		d.Kernels[family] = Rates{
@@ -121,6 +135,10 @@ func (d *Device) misses(samples []Sample) []float64 {
 		misses[i] = math.Log(max(float64(estimate.Cost.PerRun.Execution), 1) / float64(s.Time))
 	}
 	return misses
+}
+
+func median(xs []float64) float64 {
+	return stat.Quantile(0.5, stat.Empirical, slices.Sorted(slices.Values(xs)), nil)
 }
 
 func threeFigures(x float64) float64 {

@@ -1,6 +1,7 @@
 package costmodel_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -31,31 +32,36 @@ func TestFitFindsEachFamilysRatesDespiteOutliers(t *testing.T) {
 		"fast": {Overhead: 2000, FMAPerSecond: 5e12, BytesPerSecond: 8e11},
 		"slow": {Overhead: 150, FMAPerSecond: 2e8, BytesPerSecond: 3e9},
 	}
-	var samples []costmodel.Sample
-	for family, truth := range truths {
-		for fmas := 1; fmas < 1e11; fmas *= 30 {
-			for bytes := int64(1); bytes < 1e10; bytes *= 30 {
-				w := work(fmas, bytes)
-				samples = append(samples, costmodel.Sample{
-					Time:     time.Duration(execution(deviceOf(truth), w) * lo.Ternary[int64](len(samples)%11 == 0, 3, 1)),
-					Estimate: func(d *costmodel.Device) (costmodel.Estimate, error) { return d.Estimate(family, w, 0) },
-				})
+	prior := costmodel.Rates{Overhead: 500, FMAPerSecond: 5e10, BytesPerSecond: 2e10}
+	const spacing = 11
+	for firstOutlier := range spacing {
+		var samples []costmodel.Sample
+		for _, family := range []string{"fast", "slow"} {
+			for fmas := 1; fmas < 1e11; fmas *= 30 {
+				for bytes := int64(1); bytes < 1e10; bytes *= 30 {
+					w := work(fmas, bytes)
+					slowdown := lo.Ternary[int64](len(samples)%spacing == firstOutlier, 3, 1)
+					samples = append(samples, costmodel.Sample{
+						Time:     time.Duration(execution(deviceOf(truths[family]), w) * slowdown),
+						Estimate: func(d *costmodel.Device) (costmodel.Estimate, error) { return d.Estimate(family, w, 0) },
+					})
+				}
 			}
 		}
+		d := deviceOf(prior)
+		misfits, err := d.Fit(samples)
+		require.NoError(t, err)
+		for family, truth := range truths {
+			where := fmt.Sprintf("%s, with the first outlier at %d", family, firstOutlier)
+			assert.InEpsilon(t, truth.Overhead, d.Kernels[family].Overhead, 0.02, where)
+			assert.InEpsilon(t, truth.FMAPerSecond, d.Kernels[family].FMAPerSecond, 0.02, where)
+			assert.InEpsilon(t, truth.BytesPerSecond, d.Kernels[family].BytesPerSecond, 0.02, where)
+			assert.Less(t, misfits[family], 0.02, where)
+		}
+		assert.Equal(t, prior, d.Kernels[costmodel.DefaultFamily], "a family without samples")
 	}
-	prior := costmodel.Rates{Overhead: 500, FMAPerSecond: 5e10, BytesPerSecond: 2e10}
-	d := deviceOf(prior)
-	misfits, err := d.Fit(samples)
-	require.NoError(t, err)
-	for family, truth := range truths {
-		assert.InEpsilon(t, truth.Overhead, d.Kernels[family].Overhead, 0.05, family)
-		assert.InEpsilon(t, truth.FMAPerSecond, d.Kernels[family].FMAPerSecond, 0.05, family)
-		assert.InEpsilon(t, truth.BytesPerSecond, d.Kernels[family].BytesPerSecond, 0.05, family)
-		assert.Less(t, misfits[family], 0.05)
-	}
-	assert.Equal(t, prior, d.Kernels[costmodel.DefaultFamily], "a family without samples")
 
-	_, err = d.Fit([]costmodel.Sample{{}})
+	_, err := deviceOf(prior).Fit([]costmodel.Sample{{}})
 	assert.ErrorContains(t, err, "positive time")
 }
 
